@@ -1,0 +1,57 @@
+package activity
+
+// Limits on one process's tables. Sources enforce them.
+const (
+	MaxDevices = 64
+	MaxNames   = 1 << 16
+)
+
+// Process says whose activity a stream of batches is.
+type Process struct {
+	// ID is random and tells processes apart; pids repeat, and mean nothing across namespaces.
+	ID   string `json:"id"`
+	PID  int    `json:"pid"`
+	Host string `json:"host,omitempty"`
+	// Command is the program's name, without arguments.
+	Command string `json:"command,omitempty"`
+	// Started is when tracing began, in nanoseconds since the Unix epoch.
+	Started int64 `json:"started"`
+	// Tracer names the source of the records, such as "CUPTI 130000" or "PyTorch profiler".
+	Tracer string `json:"tracer,omitempty"`
+	// Rank is the process's place in a distributed job, or nil outside one.
+	Rank      *int   `json:"rank,omitempty"`
+	WorldSize int    `json:"world_size,omitempty"`
+	Job       string `json:"job,omitempty"`
+	// Service, Resource and TraceParent are the process's own OTEL_SERVICE_NAME, OTEL_RESOURCE_ATTRIBUTES and
+	// TRACEPARENT, unparsed.
+	Service     string `json:"service,omitempty"`
+	Resource    string `json:"resource,omitempty"`
+	TraceParent string `json:"trace_parent,omitempty"`
+}
+
+// Device is one GPU, or one MIG slice of a GPU.
+type Device struct {
+	// UUID is written as nvidia-smi writes it. A source that knows no UUID gives a stand-in such as "gpu0".
+	UUID  string `json:"uuid"`
+	Model string `json:"model,omitempty"`
+}
+
+// Batch is the next piece of one process's activity. Its slices belong to the source, which may reuse them as soon as
+// the consumer returns. The Process never changes, and may be kept.
+type Batch struct {
+	Process *Process
+	// Devices replaces the process's device table, unless it is empty. Work may come before its device's entry.
+	Devices []Device
+	// Names continues the process's name table, which starts with the empty name alone. A name comes no later than
+	// the first record that uses it. Kernels' names are symbols, mangled or not.
+	Names   []string
+	Records []Record
+	// Ended marks the process's last batch.
+	Ended bool
+}
+
+// Source yields the batches of one or more processes, each process's in order.
+type Source interface {
+	// Next overwrites b with the next batch, whose records are all Valid. It returns io.EOF after the last.
+	Next(b *Batch) error
+}

@@ -1,0 +1,2 @@
+// Package activity defines the vendor-neutral records that every source produces and every view consumes.
+package activity

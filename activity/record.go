@@ -1,0 +1,143 @@
+package activity
+
+// Record is one thing that happened in a process. Kind says which of the other fields mean something; the rest are
+// zero. Times are nanoseconds since the Unix epoch. Sources deliver records late and in any order.
+type Record struct {
+	Start, End int64
+	// Value is a size in bytes (Copy, Memset), a number of records (Gap), or a range's number plus one (RangeBegin).
+	Value uint64
+	// Name indexes the process's name table. Zero is the empty name.
+	Name uint32
+	// Lane is the stream of GPU work, or the thread of a host event.
+	Lane uint32
+	// Correlation joins GPU work to the Call that launched it, and a RangeEnd to its RangeBegin. It wraps.
+	Correlation uint32
+	// Graph identifies, within the process, the graph that GPU work belongs to. Zero is none.
+	Graph uint32
+	// Device indexes the process's device table.
+	Device uint16
+	Kind   Kind
+	// Detail is a Direction (Copy), a CallType (Call) or a Reason (Gap).
+	Detail uint8
+	Flags  Flags
+}
+
+// Kind is the type of a Record. Recordings and rings store its values, so they never change.
+type Kind uint8
+
+// The kinds up to Replay are GPU work.
+const (
+	Kernel Kind = iota + 1
+	Copy
+	Memset
+	// Replay is one launch of a graph, timed as a whole.
+	Replay
+	// Call is a host thread's call into the driver.
+	Call
+	// RangeBegin opens a named range at Start. Numbers in its name are replaced by '#'; Value keeps the first.
+	RangeBegin
+	// RangeEnd closes, at Start, the range with the same Correlation.
+	RangeEnd
+	// Gap says that work on any device between Start and End may be missing.
+	Gap
+	// Watermark promises that all GPU work which started before Start has been delivered. End is when it was sent.
+	Watermark
+	// NumKinds bounds the valid kinds.
+	NumKinds
+)
+
+// IsWork reports whether records of this kind occupy a GPU.
+func (k Kind) IsWork() bool { return k >= Kernel && k <= Replay }
+
+// Flags qualify a Record.
+type Flags uint32
+
+const (
+	// Pageable marks a copy to or from host memory that is not pinned.
+	Pageable Flags = 1 << iota
+	// Unfinished marks GPU work that was still in flight at End, and whose real end will never be known. Start is
+	// zero when it is not known to have begun.
+	Unfinished
+	// AnyThread marks a range that belongs to the process, and is not on one thread's stack.
+	AnyThread
+)
+
+// MaxTime bounds timestamps (it falls in 2116), so that sums and differences of two cannot overflow.
+const MaxTime = 1 << 62
+
+// Valid reports whether the record is well formed, in a process whose name table has the given length. Sources check
+// each record that comes from outside the program; everything downstream relies on it.
+func (r *Record) Valid(names int) bool {
+	return r.Kind >= Kernel && r.Kind < NumKinds && r.Detail < detailLimit[r.Kind] &&
+		r.Start >= 0 && r.Start <= r.End && r.End < MaxTime &&
+		int(r.Name) < names && r.Device < MaxDevices
+}
+
+var detailLimit = [NumKinds]uint8{
+	Kernel: 1, Copy: uint8(NumDirections), Memset: 1, Replay: 1, Call: uint8(NumCallTypes),
+	RangeBegin: 1, RangeEnd: 1, Gap: uint8(NumReasons), Watermark: 1,
+}
+
+// Direction is the way that a copy moves its bytes.
+type Direction uint8
+
+// The directions. Recordings and rings store their values.
+const (
+	HostToDevice Direction = iota
+	DeviceToHost
+	DeviceToDevice
+	PeerToPeer
+	HostToHost
+	UnknownDirection
+	NumDirections
+)
+
+func (d Direction) String() string {
+	return [...]string{"host_to_device", "device_to_host", "device_to_device", "peer_to_peer", "host_to_host", "unknown"}[d]
+}
+
+// CallType is what a host thread asked of the driver.
+type CallType uint8
+
+// The call types. Recordings and rings store their values.
+const (
+	// Launch queues a kernel, a graph, a copy or a memset, and returns.
+	Launch CallType = iota
+	// BlockingCopy queues a copy and waits for it.
+	BlockingCopy
+	// Synchronize waits for a stream, an event or a device.
+	Synchronize
+	Allocate
+	Free
+	NumCallTypes
+)
+
+func (c CallType) String() string {
+	return [...]string{"launch", "blocking_copy", "synchronize", "allocate", "free"}[c]
+}
+
+// Reason says why a stretch of time cannot be vouched for.
+type Reason uint8
+
+// The reasons. Recordings and rings store their values.
+const (
+	// VendorLoss is records that the vendor's library dropped, or gave without times.
+	VendorLoss Reason = iota
+	// RingFull is records that the shim dropped because the agent did not read in time.
+	RingFull
+	// Malformed is records that failed Valid.
+	Malformed
+	// OtherProfiler is the turn of another client of the vendor's library, such as torch.profiler.
+	OtherProfiler
+	// Stalled is work in flight that did not finish.
+	Stalled
+	// InFlight is time next to work whose record has not come.
+	InFlight
+	// AbruptEnd is the time between the last watermark and the end of a process that could not flush.
+	AbruptEnd
+	NumReasons
+)
+
+func (r Reason) String() string {
+	return [...]string{"vendor_loss", "ring_full", "malformed", "other_profiler", "stalled", "in_flight", "abrupt_end"}[r]
+}
