@@ -1,36 +1,42 @@
 // Package kernelname turns a GPU kernel's symbol into a short readable name and a class.
+//
+// A mangled symbol is first demangled, so that both forms of a kernel take the same way: the text is parsed into a tree
+// (parse.go), the tree is printed without its noise (name.go), and its words are looked up in one table (rules.go).
 package kernelname
 
 import (
 	"fmt"
-	"hash/fnv"
+	"hash/crc32"
 	"strings"
 
 	"github.com/gpuspan/gpuspan/activity"
-	"github.com/ianlancetaylor/demangle"
+	"github.com/gpuspan/gpuspan/internal/text"
 )
 
-// Describe returns the readable name and the class of the kernel with this symbol, mangled or not.
+// MaxLength bounds the length of a name, in bytes.
+const MaxLength = 80
+
+// Describe returns the readable name and the class of the kernel with this symbol, mangled or not. The name is
+// printable and not empty. It depends on the symbol alone, and ends in '~' and a hash where it had to be shortened.
+// Describe is safe for concurrent use.
 func Describe(symbol string) (name string, class activity.Class) {
-	name = demangle.Filter(symbol, demangle.NoParams, demangle.MaxLength(12))
-	lower := strings.ToLower(name)
-	for _, r := range []struct {
-		word  string
-		class activity.Class
-	}{
-		{"allreduce", activity.AllReduce}, {"nccl", activity.Collective}, {"gemm", activity.GEMM},
-		{"adam", activity.Optimizer}, {"elementwise", activity.Elementwise},
-	} {
-		if strings.Contains(lower, r.word) {
-			return name, r.class
-		}
+	symbol = strings.TrimSuffix(strings.TrimSpace(symbol), ".kd") // AMD names a kernel by its descriptor.
+	if symbol == "" {
+		return "unnamed", activity.Other
 	}
-	return name, activity.Other
+	kernel, whole := read(symbol)
+	kernel = unwrap(kernel)
+	name = kernel.String()
+	switch {
+	case !whole:
+		name = summarize(kernel, Tag(symbol))
+	case len(name) > MaxLength || text.Printable(name) != name:
+		name = summarize(kernel, Tag(name))
+	}
+	return name, classify(kernel)
 }
 
 // Tag returns a short, stable hash of symbol, to tell apart two kernels that share a name.
 func Tag(symbol string) string {
-	h := fnv.New32a()
-	h.Write([]byte(symbol))
-	return fmt.Sprintf("%06x", h.Sum32()&0xffffff)
+	return fmt.Sprintf("%06x", crc32.ChecksumIEEE([]byte(symbol))>>8)
 }
