@@ -58,8 +58,8 @@ const (
 	// Unfinished marks GPU work that was still in flight at End, and whose real end will never be known. Start is
 	// zero when it is not known to have begun.
 	Unfinished
-	// AnyThread marks a range that belongs to the process, and is not on one thread's stack.
-	AnyThread
+	// Overdue marks Unfinished work that the shim waited for in vain. Value is how long, in place of a size.
+	Overdue
 )
 
 // MaxTime bounds timestamps (it falls in 2116), so that sums and differences of two cannot overflow.

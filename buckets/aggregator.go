@@ -1,0 +1,185 @@
+package buckets
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/gpuspan/gpuspan/activity"
+)
+
+// Config sets up an Aggregator. The callbacks are optional, and run inside Add.
+type Config struct {
+	// Width is the length of a bucket. The default is 10 ms.
+	Width time.Duration
+	// OnBucket gets each device's sealed buckets in order. The bucket is reused afterwards.
+	OnBucket func(device uint16, b *Bucket)
+	// OnStep gets each device's ended steps in order. The first come together, once the period has been found.
+	OnStep func(device uint16, s Step)
+	// OnRange gets each ended range, once the work launched inside it has been sealed.
+	OnRange func(r RangeSpan)
+}
+
+const (
+	defaultWidth = 10 * time.Millisecond
+	// A watermark stays behind the oldest work in flight, which a deep queue or one long kernel makes very old. Once
+	// it is overdue, time is sealed behind the latest finished work instead, and the gaps there are unobserved.
+	overdueWatermark = int64(2 * time.Second)
+	overdueMargin    = int64(500 * time.Millisecond)
+)
+
+// Aggregator sums the activity of one process. It is not safe for concurrent use.
+type Aggregator struct {
+	config  Config
+	process *activity.Process
+	table   []activity.Device
+	names   nameTable
+	host    host
+	devices [activity.MaxDevices]*device
+	used    []*device
+	gaps    gapList
+
+	sealed     int64
+	latestWork int64
+	ended      bool
+	lost       [activity.NumReasons]uint64
+	late       uint64
+}
+
+// New returns an empty Aggregator.
+func New(config Config) *Aggregator {
+	if config.Width <= 0 {
+		config.Width = defaultWidth
+	}
+	a := &Aggregator{config: config, names: newNameTable()}
+	a.host.ranges = rangeTracker{names: &a.names, onRange: config.OnRange, totals: map[uint32]*rangeTotal{}}
+	return a
+}
+
+// Add takes the process's next batch, whose records are all Valid, and keeps none of its slices. A batch that ends the
+// process seals all time, so a source needs no watermarks.
+func (a *Aggregator) Add(b *activity.Batch) {
+	if a.ended {
+		return
+	}
+	a.process = b.Process
+	if len(b.Devices) > 0 {
+		a.table = append(a.table[:0], b.Devices...)
+	}
+	a.names.add(b.Names)
+	for i := range b.Records {
+		switch r := &b.Records[i]; r.Kind {
+		case activity.Call, activity.RangeBegin, activity.RangeEnd:
+			a.host.pending.push(r)
+		case activity.Gap:
+			a.lost[r.Detail] += r.Value
+			a.gaps.add(gap{r.Start, r.End, activity.Reason(r.Detail)})
+		case activity.Watermark:
+			a.watermark(r.Start, r.End)
+		default:
+			a.addWork(r)
+		}
+	}
+	if b.Ended {
+		a.finish()
+	}
+}
+
+func (a *Aggregator) addWork(r *activity.Record) {
+	d := a.devices[r.Device]
+	if d == nil {
+		d = newDevice(a, r.Device)
+		a.devices[r.Device] = d
+		a.used = append(a.used, d)
+		slices.SortFunc(a.used, func(x, y *device) int { return cmp.Compare(x.index, y.index) })
+	}
+	if r.Flags&activity.Unfinished != 0 {
+		d.addUnfinished(r)
+		return
+	}
+	a.latestWork = max(a.latestWork, r.End)
+	if r.End >= d.lastFinished.End {
+		d.lastFinished = *r
+	}
+	if r.Start < d.cursor {
+		a.late++
+		d.addLate(r)
+		return
+	}
+	d.pending.push(r)
+}
+
+func (a *Aggregator) watermark(complete, sent int64) {
+	// Staying one long gap behind means that any gap cut by the seal either ends in known work or is long.
+	until := complete - longGap
+	if behindWork := a.latestWork - overdueMargin; sent-complete > overdueWatermark && behindWork > until {
+		a.gaps.add(gap{complete, behindWork, activity.InFlight})
+		until = behindWork
+	}
+	a.seal(until)
+}
+
+// seal sweeps all that started before until.
+func (a *Aggregator) seal(until int64) {
+	for _, d := range a.used {
+		d.pending.sort()
+		d.openFlight()
+	}
+	// The host goes first, so that work finds its launch, but never so far ahead that launches are forgotten.
+	a.host.pending.sort()
+	for reached := int64(-1); reached < until; {
+		reached = a.host.sweep(until)
+		for _, d := range a.used {
+			d.sweep(reached)
+		}
+	}
+	a.sealed = max(a.sealed, until)
+	slowest := a.sealed
+	for _, d := range a.used {
+		if d.seal(a.sealed); d.started {
+			slowest = min(slowest, d.cursor)
+		}
+	}
+	a.host.pending.compact()
+	a.host.ranges.release(a.sealed, false)
+	a.gaps.dropBefore(slowest)
+}
+
+func (a *Aggregator) finish() {
+	end := max(a.sealed, a.gaps.end(), a.host.pending.latestEnd())
+	for _, d := range a.used {
+		end = max(end, d.lastFinished.End, d.flushedAt)
+	}
+	a.ended = true
+	a.seal(end)
+	// Work of no length can start at the very end.
+	for a.host.sweep(end+1) <= end {
+		continue
+	}
+	for _, d := range a.used {
+		d.sweep(end + 1)
+		d.finish(end)
+	}
+	a.host.ranges.release(end, true)
+}
+
+// Snapshot returns the totals up to the sealed moment.
+func (a *Aggregator) Snapshot() *Snapshot {
+	s := &Snapshot{
+		Process: a.process, Ended: a.ended, Sealed: a.sealed,
+		Lost: a.lost, Late: a.late, Calls: a.host.calls, Ranges: a.host.ranges.snapshot(),
+	}
+	for _, d := range a.used {
+		s.Devices = append(s.Devices, d.snapshot())
+	}
+	return s
+}
+
+// byTime sorts items by falling time, and equal times by name.
+func byTime[T any](items []T, key func(*T) (ns int64, name string)) {
+	slices.SortFunc(items, func(x, y T) int {
+		xNs, xName := key(&x)
+		yNs, yName := key(&y)
+		return cmp.Or(cmp.Compare(yNs, xNs), cmp.Compare(xName, yName))
+	})
+}

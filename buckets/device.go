@@ -1,0 +1,224 @@
+package buckets
+
+import (
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/gpuspan/gpuspan/activity"
+)
+
+// device sums the work of one process on one GPU.
+type device struct {
+	timeline
+	flightTracker
+	owner   *Aggregator
+	index   uint16
+	pending queue
+
+	// kernels is indexed like the name table, and distinct lists each once.
+	kernels  []*kernel
+	distinct []*kernel
+	copies   [activity.NumDirections]Total
+	memsets  Total
+	delay    Histogram
+	graphs   graphTracker
+	steps    stepTracker
+}
+
+type kernel struct {
+	*kernelIdentity
+	state     State
+	durations Histogram
+	longestAt int64
+	untimed   uint64
+	// The estimates are fractional, so that rounding does not add up.
+	estimatedCount, estimatedNs float64
+	// slot is scratch space for graph.addToProfile.
+	slot int
+}
+
+func newDevice(owner *Aggregator, index uint16) *device {
+	d := &device{owner: owner, index: index}
+	d.gaps = &owner.gaps
+	if onBucket := owner.config.OnBucket; onBucket != nil {
+		d.grid = &grid{width: int64(owner.config.Width), emit: func(b *Bucket) { onBucket(index, b) }}
+	}
+	if onStep := owner.config.OnStep; onStep != nil {
+		d.steps.onStep = func(s Step) { onStep(index, s) }
+	}
+	d.steps.describe = d.describeToken
+	return d
+}
+
+func (d *device) kernel(name uint32) *kernel {
+	if int(name) < len(d.kernels) && d.kernels[name] != nil {
+		return d.kernels[name]
+	}
+	id := d.owner.names.kernel(name)
+	d.kernels = append(d.kernels, make([]*kernel, len(d.owner.names.symbols)-len(d.kernels))...)
+	if d.kernels[id.index] == nil {
+		k := &kernel{kernelIdentity: id}
+		if id.class.IsCommunication() {
+			k.state = Communication
+		}
+		d.kernels[id.index] = k
+		d.distinct = append(d.distinct, k)
+	}
+	d.kernels[name] = d.kernels[id.index]
+	return d.kernels[name]
+}
+
+// sweep takes the work that started before until, in order.
+func (d *device) sweep(until int64) {
+	for r := d.pending.take(until); r != nil; r = d.pending.take(until) {
+		l := d.owner.host.launchOf(r.Correlation)
+		d.reach(r, l)
+		op := d.count(r, l)
+		if op.token != noToken {
+			d.tally.Allocations = d.owner.host.calls[activity.Allocate]
+			d.tally.Allocations.Add(d.owner.host.calls[activity.Free])
+			d.steps.observe(op, r, l, &d.tally)
+		}
+		d.occupy(op.state, r.End)
+		if d.grid != nil {
+			d.grid.add(r, op.class)
+		}
+	}
+}
+
+// reach moves the timeline to the start of the work, and explains the gap before it.
+func (d *device) reach(r *activity.Record, l *launch) {
+	if !d.started {
+		d.begin(r.Start)
+	}
+	if d.inFlight {
+		d.followFlight(r.Start, true)
+	}
+	if r.Start <= d.last {
+		d.advance(r.Start, HostBusy)
+		return
+	}
+	cause := idleCause(l, d.last, r.Start)
+	d.advance(r.Start, cause)
+	if idle := d.tally.Times.State[Idle] - d.idleBeforeGap; idle > 0 {
+		d.tally.Gaps[cause]++
+		if cause == HostBusy && r.Kind == activity.Copy && activity.Direction(r.Detail) == activity.HostToDevice {
+			d.tally.BeforeUpload.Add(Total{Count: 1, Ns: idle})
+		}
+	}
+}
+
+// operation is what one piece of work means to the timeline and to the search for steps.
+type operation struct {
+	state State
+	class activity.Class
+	token token
+}
+
+// count adds the work to all totals that do not depend on order.
+func (d *device) count(r *activity.Record, l *launch) operation {
+	sum := Total{Count: 1, Ns: r.End - r.Start, Bytes: r.Value}
+	if l != nil {
+		if !l.seen {
+			d.delay.Observe(max(0, r.Start-l.start))
+		}
+		l.credit(r)
+		l.seen = true
+	}
+	var op operation
+	var k *kernel
+	switch r.Kind {
+	case activity.Kernel:
+		k = d.kernel(r.Name)
+		if sum.Ns > k.durations.Max || k.durations.Count == 0 {
+			k.longestAt = r.Start
+		}
+		k.durations.Observe(sum.Ns)
+		op = operation{k.state, k.class, kernelToken(k.index)}
+	case activity.Copy:
+		d.copies[r.Detail].Add(sum)
+		if r.Flags&activity.Pageable != 0 {
+			d.tally.Pageable.Add(sum)
+		}
+		op = operation{state: Memory, token: copyToken(activity.Direction(r.Detail))}
+	case activity.Memset:
+		d.memsets.Add(sum)
+		op = operation{state: Memory}
+	default:
+		return operation{state: InGraph, token: d.graphs.addWhole(r)}
+	}
+	if r.Graph != 0 {
+		op.token = d.graphs.addPart(r, k)
+	}
+	return op
+}
+
+// addLate takes work that started in sealed time. Only its unsealed part can still count as a state.
+func (d *device) addLate(r *activity.Record) {
+	op := d.count(r, d.owner.host.launchOf(r.Correlation))
+	if r.End > d.cursor {
+		d.occupy(op.state, r.End)
+	}
+}
+
+// seal moves the timeline to the sealed moment, after all work that started before it has been swept.
+func (d *device) seal(moment int64) {
+	d.pending.compact()
+	if d.inFlight {
+		d.followFlight(moment, false)
+	}
+	if !d.started || moment < d.cursor {
+		return
+	}
+	// A gap that waiting work ends is left until that work is swept, since its launch explains the gap.
+	if waiting := d.pending.waiting(); len(waiting) > 0 && waiting[0].Start-moment < int64(time.Second) {
+		moment = max(d.cursor, min(moment, d.last))
+	}
+	d.advance(moment, HostBusy)
+	d.graphs.settle(moment, d.tally.Times.State[InGraph], false)
+}
+
+func (d *device) finish(end int64) {
+	if !d.started {
+		return
+	}
+	d.advance(end, HostBusy)
+	d.graphs.settle(end, d.tally.Times.State[InGraph], true)
+	d.steps.finish()
+	if d.grid != nil {
+		d.grid.flush(&d.tally.Times, d.cursor)
+	}
+}
+
+func (d *device) snapshot() Device {
+	s := Device{
+		Device: activity.Device{UUID: "gpu" + strconv.Itoa(int(d.index))},
+		Index:  d.index, First: d.first, Last: min(d.last, d.cursor),
+		Tally: d.tally, Active: d.tally.Times,
+		Copies: d.copies, Memsets: d.memsets, Untimed: d.untimed, Delay: d.delay.clone(),
+		Graphs: d.graphs.snapshot(), GraphCompute: d.graphs.compute, GraphCommunication: d.graphs.communication,
+		Steps: d.steps.snapshot(), StallCount: d.stallCount, Stalls: append([]Stall(nil), d.stalls...),
+	}
+	s.Active.Sub(&d.quiet)
+	if table := d.owner.table; int(d.index) < len(table) && table[d.index].UUID != "" {
+		s.Device = table[d.index]
+	}
+	for _, k := range d.distinct {
+		entry := Kernel{
+			Name: k.name, Symbol: k.symbol, Class: k.class,
+			EstimatedCount: uint64(math.Round(k.estimatedCount)), EstimatedNs: int64(k.estimatedNs),
+			Durations: k.durations.clone(), LongestStart: k.longestAt,
+		}
+		entry.Count = k.durations.Count + k.untimed + entry.EstimatedCount
+		entry.Ns = k.durations.Sum + entry.EstimatedNs
+		s.Kernels = append(s.Kernels, entry)
+		s.Classes[k.class].Add(Total{Count: entry.Count, Ns: entry.Ns})
+		if k.class.IsCommunication() {
+			s.CollectivesStarted += entry.Count
+		}
+	}
+	s.CollectivesFinished = s.CollectivesStarted - d.collectivesInFlight
+	byTime(s.Kernels, func(k *Kernel) (int64, string) { return k.Ns, k.Name })
+	return s
+}

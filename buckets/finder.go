@@ -1,0 +1,180 @@
+package buckets
+
+import (
+	"fmt"
+	"sort"
+	"time"
+
+	"github.com/gpuspan/gpuspan/activity"
+)
+
+// token stands for one kind of operation in the search for a period: a kernel, a copy direction or a graph.
+type token uint32
+
+const (
+	noToken         token = 0
+	firstCopyToken        = noToken + 1
+	firstGraphToken       = firstCopyToken + token(activity.NumDirections)
+	firstKernel           = firstGraphToken + maxGraphs
+)
+
+func copyToken(d activity.Direction) token { return firstCopyToken + token(d) }
+func graphToken(ordinal uint32) token      { return firstGraphToken + token(ordinal%maxGraphs) }
+func kernelToken(name uint32) token        { return firstKernel + token(name) }
+
+// tokenInfo is what the search needs to know of a token.
+type tokenInfo struct {
+	name        string
+	isOptimizer bool
+	// isLandmark marks work that a model does once a pass however small it is: its input, embedding, head or sampling.
+	isLandmark bool
+	meanNs     float64
+}
+
+func (d *device) describeToken(t token) tokenInfo {
+	switch {
+	case t >= firstKernel:
+		k := d.kernels[t-firstKernel]
+		return tokenInfo{
+			name: k.name, isOptimizer: k.class == activity.Optimizer,
+			isLandmark: k.class == activity.GEMM || k.class == activity.Indexing || k.class == activity.Sorting,
+			meanNs:     float64(k.durations.Sum) / float64(k.durations.Count),
+		}
+	case t >= firstGraphToken:
+		return tokenInfo{name: "graph replay", isLandmark: true, meanNs: float64(time.Millisecond)}
+	default:
+		direction := activity.Direction(t - firstCopyToken)
+		copies := d.copies[direction]
+		return tokenInfo{
+			name: "copy " + direction.String(), isLandmark: direction == activity.HostToDevice,
+			meanNs: float64(copies.Ns) / float64(copies.Count),
+		}
+	}
+}
+
+const (
+	maxTokens = 1 << 17
+	maxMarks  = 1 << 13
+	// markEvery is how exactly the time of steps found in hindsight is split into states. Their lengths are exact.
+	markEvery   = int64(2 * time.Millisecond)
+	searchEvery = int64(time.Second)
+	// A period with no optimizer in it may be one micro-batch of a step, so it is accepted only after this long.
+	optimizerWait = int64(10 * time.Second)
+	// A loop is over when this many periods pass without its anchor.
+	missedPeriods = 16
+	// maxRest bounds how many operations are skipped after a search of a full history fails.
+	maxRest = 8 * maxTokens
+)
+
+// periodFinder keeps a history of operations until it finds their period. It then reports the steps in that history,
+// and from there on needs only watch for one token.
+type periodFinder struct {
+	tokens []token
+	// offsets holds each token's start, from the latest mark.
+	offsets     []uint32
+	marks       []mark
+	nextSearch  int64
+	searchedLen int
+	rest, pause int
+
+	found *period
+	// sinceAnchor counts operations since the anchor last ran.
+	sinceAnchor int
+	// soughtOptimizer is set while an optimizer has been seen and no period has been found for it.
+	soughtOptimizer bool
+}
+
+// mark is the time and the tally at the start of one token in the history.
+type mark struct {
+	position int
+	moment   int64
+	tally    Tally
+}
+
+func (f *periodFinder) observe(steps *stepTracker, op operation, r *activity.Record, tally *Tally) {
+	if p := f.found; p != nil {
+		f.sinceAnchor++
+		switch {
+		case op.token == p.anchor:
+			if f.sinceAnchor > p.quiet {
+				steps.boundary(r.Start, tally)
+			}
+			f.sinceAnchor = 0
+			return
+		case op.class == activity.Optimizer && r.Graph == 0 && !p.byOptimizer && !f.soughtOptimizer:
+			f.soughtOptimizer = true
+		case f.sinceAnchor < missedPeriods*p.length+maxGraphs/4:
+			return
+		}
+		f.found, steps.open = nil, false
+	}
+	if f.rest > 0 {
+		f.rest--
+		return
+	}
+	if len(f.marks) == 0 || r.Start-f.marks[len(f.marks)-1].moment >= markEvery {
+		f.marks = append(f.marks, mark{len(f.tokens), r.Start, *tally})
+	}
+	f.tokens = append(f.tokens, op.token)
+	f.offsets = append(f.offsets, uint32(r.Start-f.marks[len(f.marks)-1].moment))
+
+	switch {
+	case len(f.tokens) == maxTokens || len(f.marks) == maxMarks:
+		if f.search(steps, true); f.found == nil {
+			f.pause = min(maxRest, 2*f.pause+len(f.tokens)/8)
+			f.rest = f.pause - len(f.tokens)/8
+			f.forget()
+		}
+	case r.Start >= f.nextSearch && len(f.tokens) > f.searchedLen+f.searchedLen/8:
+		f.nextSearch, f.searchedLen = r.Start+searchEvery, len(f.tokens)
+		f.search(steps, false)
+	}
+}
+
+func (f *periodFinder) forget() {
+	f.tokens, f.offsets, f.marks, f.searchedLen = nil, nil, nil, 0
+}
+
+// search looks for the period of the history. Unless this is the last chance, it holds out for a good one.
+func (f *periodFinder) search(steps *stepTracker, lastChance bool) {
+	if len(f.tokens) == 0 {
+		return
+	}
+	p := findPeriod(f.tokens, func(i int) int64 { moment, _ := f.at(i); return moment }, steps.describe)
+	if p == nil {
+		return
+	}
+	if !p.byOptimizer && !lastChance {
+		begun, _ := f.at(p.onsets[0])
+		if now, _ := f.at(len(f.tokens) - 1); f.soughtOptimizer || now-begun < optimizerWait {
+			return
+		}
+	}
+	steps.restart(p.describe(steps.describe(p.anchor).name))
+	for _, position := range p.onsets {
+		steps.boundary(f.at(position))
+	}
+	for f.sinceAnchor = 0; f.tokens[len(f.tokens)-1-f.sinceAnchor] != p.anchor; {
+		f.sinceAnchor++
+	}
+	p.onsets = nil
+	f.found, f.pause = p, 0
+	f.soughtOptimizer = f.soughtOptimizer && !p.byOptimizer
+	f.forget()
+}
+
+// at returns the start of a token in the history, and the tally shortly before it.
+func (f *periodFinder) at(position int) (int64, *Tally) {
+	m := &f.marks[sort.Search(len(f.marks), func(i int) bool { return f.marks[i].position > position })-1]
+	return m.moment + int64(f.offsets[position]), &m.tally
+}
+
+func (p *period) describe(anchor string) string {
+	if p.byOptimizer {
+		anchor = "optimizer update"
+	}
+	if p.length == 1 {
+		return "one " + anchor
+	}
+	return fmt.Sprintf("one %s to the next (%d operations)", anchor, p.length)
+}
