@@ -1,0 +1,92 @@
+package timeline
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/gpuspan/gpuspan/activity"
+	"github.com/gpuspan/gpuspan/buckets"
+	"github.com/gpuspan/gpuspan/internal/kernelname"
+	"github.com/gpuspan/gpuspan/internal/text"
+)
+
+// labelKey is the part of a record that its label depends on.
+type labelKey struct {
+	name    uint32
+	flags   activity.Flags
+	kind    activity.Kind
+	detail  uint8
+	inGraph bool
+}
+
+// label returns the label of GPU work, a call or a gap. Records that are alike share one.
+func (p *Process) label(r *activity.Record) *Label {
+	key := labelKey{r.Name, r.Flags & (activity.Pageable | activity.Unfinished), r.Kind, r.Detail, r.Graph != 0}
+	label := p.labels[key]
+	if label == nil {
+		label = newLabel(key, p.names[r.Name])
+		p.labels[key] = label
+	}
+	return label
+}
+
+var callCategories = [activity.NumCallTypes]string{
+	activity.Launch: CategoryLaunch, activity.BlockingCopy: CategoryWait, activity.Synchronize: CategoryWait,
+	activity.Allocate: CategoryAllocation, activity.Free: CategoryAllocation,
+}
+
+func newLabel(key labelKey, name string) *Label {
+	var l Label
+	switch key.kind {
+	case activity.Kernel:
+		short, class := kernelname.Describe(name)
+		l = Label{Name: cmp.Or(short, "(unnamed)"), Category: class.String(), Symbol: text.Printable(name)}
+	case activity.Copy:
+		l = Label{Name: "copy " + words(activity.Direction(key.detail).String()), Category: CategoryMemory, Unit: "bytes"}
+	case activity.Memset:
+		l = Label{Name: "memset", Category: CategoryMemory, Unit: "bytes"}
+	case activity.Replay:
+		l = Label{Name: "graph replay", Category: CategoryGraph}
+	case activity.Call:
+		l = Label{Name: name, Category: callCategories[key.detail]}
+		if name == "" {
+			l.Name = words(activity.CallType(key.detail).String())
+		}
+	default:
+		l = Label{Name: "gap: " + words(activity.Reason(key.detail).String()), Category: CategoryUnobserved, Unit: "lost_records"}
+	}
+	l.Name = text.Printable(l.Name)
+
+	var notes []string
+	if key.inGraph && key.kind.IsWork() && key.kind != activity.Replay {
+		notes = append(notes, "in a graph")
+	}
+	if key.flags&activity.Pageable != 0 {
+		notes = append(notes, "pageable memory")
+	}
+	if key.flags&activity.Unfinished != 0 {
+		notes = append(notes, "unfinished, so its real end is not known")
+		l.Unit = ""
+	}
+	l.Note = strings.Join(notes, "; ")
+	return &l
+}
+
+func words(identifier string) string { return strings.ReplaceAll(identifier, "_", " ") }
+
+var (
+	normalStep = &Label{Name: "step", Category: CategoryStep, Unit: "number"}
+	warmUpStep = &Label{Name: "warm-up step", Category: CategoryWarmUp, Unit: "number"}
+	slowStep   = &Label{Name: "slow step", Category: CategorySlowStep, Unit: "number"}
+)
+
+func stepLabel(s *buckets.Step) *Label {
+	switch {
+	case s.WarmUp:
+		return warmUpStep
+	case s.Slow:
+		return slowStep
+	default:
+		return normalStep
+	}
+}
