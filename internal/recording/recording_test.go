@@ -68,7 +68,7 @@ func golden() []activity.Batch {
 	b := &activity.Process{ID: "b", PID: 42}
 	return []activity.Batch{
 		{Process: a, Names: []string{"_Z4gemmv", "step #"}, Records: []activity.Record{
-			{Kind: activity.RangeBegin, Start: t, End: t, Name: 2, Value: 8, Lane: 41, Correlation: 1, Flags: activity.AnyThread},
+			{Kind: activity.RangeBegin, Start: t, End: t, Name: 2, Value: 8, Lane: 41, Correlation: 1, Flags: 1 << 2},
 			{Kind: activity.Call, Start: t + 10, End: t + 20, Lane: 41, Correlation: math.MaxUint32},
 			{Kind: activity.Call, Start: t + 21, End: t + 25, Lane: 41, Detail: uint8(activity.Synchronize)},
 			{Kind: activity.Kernel, Start: t + 50, End: t + 90, Name: 1, Lane: 7, Correlation: math.MaxUint32, Graph: 3, Device: 1},
