@@ -24,7 +24,7 @@ var (
 	// filler is template arguments that tell kernels apart, but not what they do.
 	filler = phrasesOf(`traits params policy shape layout tuple sequence array iterator calculator major pass_through void
 		null_type ^gpu_kernel_impl$ ^reduce_op$ ^unary_functor$ ^a_unary_functor$ ^b_unary_functor$ ^binary_functor$
-		scatter_gather_internal default_config mem_bound_scaling threadblock thread_map tile_state ^collective tensor_strided arch cutlass ^c10$ ^at$ ^native$`)
+		scatter_gather_internal default_config mem_bound_scaling threadblock thread_map tile_state ^collective tensor_strided scheduler ^sm arch cutlass ^c10$ ^at$ ^native$`)
 )
 
 // unwrap returns the kernel that does the work, without the namespaces and arguments that say nothing.

@@ -145,7 +145,7 @@ func (p *parser) argument(closer byte) node {
 		before := len(p.rest)
 		switch n := p.path(); {
 		case n.name == "const" || n.name == "volatile" || n.name == "restrict":
-		case last.name == "unsigned" && n.name != "":
+		case (last.name == "unsigned" || last.name == "unsigned long") && n.name != "":
 			last.name += " " + n.name
 		case n.name != "":
 			last = n
@@ -214,7 +214,7 @@ var dataTypes = func() map[string]string {
 		"i32":    {"int"},
 		"i16":    {"short"},
 		"i8":     {"char"},
-		"u64":    {"unsigned long"},
+		"u64":    {"unsigned long", "unsigned long long"},
 		"u32":    {"unsigned int"},
 		"u16":    {"unsigned short"},
 		"u8":     {"unsigned char"},

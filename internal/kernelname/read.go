@@ -4,13 +4,10 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-
-	"github.com/ianlancetaylor/demangle"
 )
 
-// Only so much of a symbol is read. The longest real ones, CUTLASS's and Composable Kernel's, are a few KiB mangled.
+// Only so much of a demangled symbol is read.
 const (
-	maxMangled  = 8 << 10
 	maxTextBits = 16
 	maxText     = 1 << maxTextBits
 )
@@ -32,21 +29,6 @@ func read(symbol string) (kernel node, whole bool) {
 	return node{name: symbol}, whole
 }
 
-func demangleBounded(symbol string) (demangled string, ok bool) {
-	if len(symbol) > maxMangled {
-		return "", false
-	}
-	defer func() {
-		// The demangler panics on a few malformed symbols.
-		if recover() != nil {
-			ok = false
-		}
-	}()
-	demangled, err := demangle.ToString(symbol, demangle.NoParams, demangle.NoRust, demangle.NoABITags,
-		demangle.MaxLength(maxTextBits))
-	return demangled, err == nil && demangled != ""
-}
-
 // lengthPrefix finds where an identifier starts in a mangled symbol. Numbers of other kinds are matched first, and so
 // skipped: literals, substitutions, template parameters and float types.
 var lengthPrefix = regexp.MustCompile(`L[a-z]n?\d+E|[ST][0-9A-Z]{1,2}_|DF\d+[b_]|\d+E|(\d+)`)
@@ -56,18 +38,20 @@ var lengthPrefix = regexp.MustCompile(`L[a-z]n?\d+E|[ST][0-9A-Z]{1,2}_|DF\d+[b_]
 func skim(symbol string) node {
 	var path []string
 	var args []node
+	inName := true
 	for rest := symbol; ; {
 		at := lengthPrefix.FindStringSubmatchIndex(rest)
 		if at == nil {
 			break
 		}
 		length, err := strconv.Atoi(rest[at[0]:at[1]])
+		inName = len(path) == 0 || inName && at[0] == 0 && err == nil
 		if rest = rest[at[1]:]; err != nil || length == 0 || length > len(rest) {
 			continue
 		}
 		switch identifier := rest[:length]; {
 		case strings.HasPrefix(identifier, "_GLOBAL__N"):
-		case len(path) == 0 || at[0] == 0 && len(args) == 0:
+		case inName:
 			path = append(path, identifier)
 		default:
 			args = append(args, leaf(identifier))

@@ -4,7 +4,7 @@ import "github.com/gpuspan/gpuspan/activity"
 
 // Conditions that several rules share.
 var (
-	inductor = has(`^triton_poi ^triton_red ^triton_per ^triton_for ^triton_tem ^triton_spl ^triton_unk ^triton_mix ^triton$`)
+	inductor = has(`^triton_poi ^triton_red ^triton_per ^triton_for ^triton_tem ^triton_spl ^triton_unk ^triton_mix ^triton_0 ^triton$`)
 	nccl     = has(`^nccl* ^rccl* ^msccl* ^nvshmem* ^rocshmem*`)
 	// peerToPeer is the signs of a hand-written collective. The name of a collective alone is no sign: a block's threads
 	// all-reduce, compilers broadcast, and PyTorch copies into all-gather buffers.
@@ -76,12 +76,12 @@ var rules = []rule{
 	is(activity.Elementwise, has(`act_and_mul silu_and_mul gelu_and_mul *rotary* rope mrope`),
 		lacks(`*gemm* *norm* attention fmha`)),
 	is(activity.Attention, has(`*attention* *attn* *fmha* mha mla sdpa flash_fwd flash_bwd ^flash ^pytorch_flash sage xqa mqa
-		batch_prefill batch_decode single_prefill single_decode prefill_with merge_state* compute_dot_do_o convert_dq_to
+		batch_prefill batch_decode single_prefill single_decode prefill_with merge_state* ^reduce_segments$ compute_dot_do_o convert_dq_to
 		fwd_kernel_stage1 fwd_kernel_stage2 fwd_grouped_kernel ^fwd_kernel$ ^bwd_kernel transform_bias_rescale_qkv delta_rule
 		selective_scan selective_state chunk_scan chunk_state state_passing chunk_fwd chunk_bwd`), lacks(`*norm* *softmax*`)),
 	is(activity.Layout, has(`nchw_to nhwc_to ncdhw_to ndhwc_to nchw2nhwc nhwc2nchw tensor_transform convert_tensor add_padding
 		transform_tensor`)),
-	is(activity.Convolution, has(`conv convolution* convolve* *convolve depthwise implicit_gemm ^cutlass_cudnn winograd*
+	is(activity.Convolution, has(`conv convolution* convolve* *convolve depthwise dgrad2d wgrad2d dgrad3d wgrad3d implicit_gemm ^cutlass_cudnn winograd*
 		*scudnn *hcudnn *dcudnn *icudnn 884cudnn 1688cudnn 16816cudnn ^cask ^xmma_cudnn ^cudnn_cnn im2col col2im vol2col col2vol
 		im2d2col im3d2col col2im2d igemm_fwd igemm_bwd igemm_wrw gemm_xdlops_bwd_weight ^fft2d_r2c ^fft2d_c2r ^fft1d_r2c
 		^fft1d_c2r ^dse flip_filter pointwise_mult_and_sum_complex ^miopen_sp3`)),
@@ -101,7 +101,7 @@ var rules = []rule{
 	is(activity.Numerics, has(`*fft* cusolver* cusparse* rocsolver* rocsparse* magma getrf* getrs* potrf* potrs* geqr* gesvd* syev*
 		sytr* orgqr* ormqr* larf* laswp* *trsm* *trsv* *syrk* cholesky csr* spmm spmv sddmm`)),
 	is(activity.Indexing, has(`index* indices gather* scatter* take put lookup masked_select nonzero compute_grad_weight
-		sum_and_scatter krn_partial* segment_offsets compute_num_of_partial compute_cuda_kernel device_select device_compact
+		offsets_range sum_and_scatter krn_partial* segment_offsets compute_num_of_partial compute_cuda_kernel device_select device_compact
 		device_partition moe_align routing expand_input_rows finalize_kernel slot_mapping* block_table* dynamic_update_slice
 		dynamic_slice req_to_token permute_2d permute_1d permute_pooled jagged sparse_features`)),
 	is(activity.Reduction, has(`reduce reduction sum mean argmax argmin arg_max amax absmax scan cumsum cumprod histogram*
