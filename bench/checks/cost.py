@@ -38,8 +38,12 @@ def _alternate(workers: dict[str, Worker], steps: int, rounds: int) -> Times:
     seats, spare = _seats(len(workers))
     for worker in workers.values():
         worker.send()
-        worker.send(3 * steps)  # Warm-up, which is not timed.
+        worker.send(0)  # Answered once the model is set up.
     for worker in workers.values():
+        worker.receive()
+    # Warm-up is not timed, but its kernels are in the profile, and time slicing would stretch them.
+    for worker in workers.values():
+        worker.send(3 * steps)
         worker.receive()
     times: Times = {name: [] for name in workers}
     chance = random.Random(0)
@@ -126,9 +130,9 @@ def _shares(entry: Json) -> dict[str, float]:
     return {kernel["symbol"]: 100 * kernel["total_ns"] / entry["kernel_ns"] for kernel in entry["kernels"]}
 
 
-def decode(trial: Trial, name: str, steps: int, limit: float) -> None:
+def decode(trial: Trial, name: str, steps: int, rounds: int, limit: float) -> None:
     """The cost of each graph mode, and how close the estimates of auto come to tracing every kernel."""
-    times, entries = _measure(trial, python("loops.timed", name=name), steps, 40, "auto", "whole", "kernels")
+    times, entries = _measure(trial, python("loops.timed", name=name), steps, rounds, "auto", "whole", "kernels")
     extra, spread = _extra(times, "auto", "none", _percent(times))
     trial.at_most("slowdown of auto", extra, limit, "%", spread)
     extra, spread = _extra(times, "whole", "bare", _percent(times))
@@ -146,6 +150,6 @@ CHECKS: dict[str, Callable[[Trial], None]] = {
     "launch": launch,
     "gpt": gpt,
     "eager": eager,
-    "decode": partial(decode, name="decode", steps=100, limit=9),
-    "decode-deep": partial(decode, name="decode-deep", steps=10, limit=5.5),
+    "decode": partial(decode, name="decode", steps=50, rounds=80, limit=9),
+    "decode-deep": partial(decode, name="decode-deep", steps=10, rounds=40, limit=5.5),
 }

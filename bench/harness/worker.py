@@ -41,7 +41,8 @@ class Worker:
             self.process = subprocess.Popen(
                 command, cwd=BENCH, env=os.environ | env, stdin=pipe, stdout=pipe, stderr=stderr, process_group=0
             )
-        threading.Thread(target=self._listen, daemon=True).start()
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
 
     def file(self, suffix: str) -> Path:
         """Returns the path of one of the worker's files."""
@@ -84,13 +85,18 @@ class Worker:
     def end_input(self) -> None:
         """Closes stdin, which ends a timed workload."""
         assert self.process.stdin
+        self._note_peak()
         self.process.stdin.close()
+
+    def _note_peak(self) -> None:
+        if self.process.poll() is None:
+            self.peak_bytes = max(self.peak_bytes, memory(self.process.pid, "VmHWM"))
 
     def _wait(self) -> None:
         while self.process.poll() is None:
             if not self._time_left():
                 raise self._error("timed out before its exit")
-            self.peak_bytes = max(self.peak_bytes, memory(self.process.pid, "VmHWM"))
+            self._note_peak()
             time.sleep(0.02)
         if self.process.returncode:
             raise self._error(f"exited with status {self.process.returncode}")
@@ -112,7 +118,8 @@ class Worker:
 
     def stop(self) -> None:
         """Ends whatever is left of the command, after a chance for gpuspan to write its files."""
-        if self.process.poll() is not None:
+        # A workload that outlives gpuspan still holds stdout open.
+        if self.process.poll() is not None and not self._listener.is_alive():
             return
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGTERM)
