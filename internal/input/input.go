@@ -43,8 +43,8 @@ type Input struct {
 	// renamed maps its processes to those handed out. seen counts the processes with each ID.
 	renamed map[*activity.Process]*activity.Process
 	seen    map[string]int
-	// passedOver counts the files that had nothing to report, and opened the others.
-	passedOver, opened int
+	// opened counts the files that were not passed over.
+	opened int
 }
 
 type file struct {
@@ -79,6 +79,12 @@ func Open(paths []string, o Options) (*Input, error) {
 	return in, nil
 }
 
+// HasExtension reports whether a file is named like a recording or a trace.
+func HasExtension(path string) bool {
+	extension := filepath.Ext(strings.TrimSuffix(strings.ToLower(path), ".gz"))
+	return extension == ".gpuspan" || extension == ".json"
+}
+
 func list(path string) ([]file, error) {
 	info, err := os.Stat(path)
 	if err != nil {
@@ -93,8 +99,7 @@ func list(path string) ([]file, error) {
 	}
 	var files []file
 	for _, entry := range entries {
-		extension := filepath.Ext(strings.TrimSuffix(strings.ToLower(entry.Name()), ".gz"))
-		if strings.HasPrefix(entry.Name(), ".") || extension != ".gpuspan" && extension != ".json" {
+		if strings.HasPrefix(entry.Name(), ".") || !HasExtension(entry.Name()) {
 			continue
 		}
 		f := file{path: filepath.Join(path, entry.Name()), inFolder: true}
@@ -128,13 +133,16 @@ func (in *Input) Next(b *activity.Batch) error {
 			return in.fail(err)
 		}
 		if reader, ok := in.source.(*recording.Reader); ok && reader.Cut() {
+			if len(in.renamed) == 0 && !in.current.inFolder {
+				return in.fail(errors.New("the recording is cut off before any activity"))
+			}
 			in.warnf("the recording is cut off, or still being written; it was read up to the cut")
 		}
 		in.closeCurrent()
 	}
 	in.progress.clear()
-	if in.opened == 0 && in.passedOver > 0 {
-		return errors.New("no file has GPU activity")
+	if in.opened == 0 && in.current.inFolder {
+		return file{path: filepath.Dir(in.current.path)}.wrap(errors.New("no file in the folder has GPU activity"))
 	}
 	return io.EOF
 }
@@ -176,7 +184,6 @@ func (in *Input) openNext() (err error) {
 		in.opened++
 	case in.current.inFolder && (errors.Is(err, torchtrace.ErrNotATrace) || errors.Is(err, torchtrace.ErrNoGPUWork)):
 		in.warnf("passed over: %v", err)
-		in.passedOver++
 		in.closeCurrent()
 	default:
 		return err
@@ -210,19 +217,18 @@ func decode(raw io.Reader) (activity.Source, error) {
 		}
 		in = bufio.NewReaderSize(unzipped, bufferSize)
 	}
-	// An error that comes with some bytes is met again when they have been read.
-	head, err := in.Peek(16)
-	switch {
-	case recording.Matches(head):
+	// The readers here repeat an error, so one that a look ahead drops is met again.
+	if head, _ := in.Peek(16); recording.Matches(head) {
 		return recording.NewReader(in)
-	case len(head) == 0 && errors.Is(err, io.EOF):
-		return nil, errors.New("the file is empty")
-	case len(head) == 0:
-		return nil, fmt.Errorf("the file is cut off or unreadable: %w", err)
 	}
 	in = bufio.NewReader(transform.NewReader(in, unicode.BOMOverride(transform.Nop)))
-	head, _ = in.Peek(in.Size())
-	if head = bytes.TrimSpace(head); len(head) > 0 && head[0] != '{' && head[0] != '[' {
+	head, err := in.Peek(in.Size())
+	switch head = bytes.TrimSpace(head); {
+	case len(head) == 0 && errors.Is(err, io.EOF):
+		return nil, errors.New("the file is empty")
+	case len(head) == 0 && err != nil:
+		return nil, fmt.Errorf("the file is cut off or unreadable: %w", err)
+	case len(head) > 0 && head[0] != '{' && head[0] != '[':
 		return nil, fmt.Errorf("it is neither a gpuspan recording nor a PyTorch profiler trace (JSON, plain or gzipped): "+
 			"it begins with %q", head[:min(len(head), 16)])
 	}
