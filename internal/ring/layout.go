@@ -1,0 +1,49 @@
+package ring
+
+import (
+	"sync/atomic"
+
+	"github.com/gpuspan/gpuspan/activity"
+)
+
+// These mirror native/shared/protocol.h, and a test holds them to it.
+const (
+	magic       = 0x6e707367
+	version     = 1
+	ringRecords = 1 << 18
+	nameBytes   = 16 << 20
+)
+
+type hello struct {
+	Magic, Version uint32
+	PID            int32
+	Declined       [500]byte
+}
+
+type identity struct {
+	id          [16]byte
+	started     int64
+	tracer      [64]byte
+	command     [64]byte
+	host        [256]byte
+	environment [8192]byte
+}
+
+type device struct {
+	uuid  [48]byte
+	model [80]byte
+}
+
+type layout struct {
+	head        atomic.Uint64
+	nameBytes   atomic.Uint32
+	deviceCount atomic.Uint32
+	finished    atomic.Uint32
+	_           [44]byte
+	tail        atomic.Uint64
+	_           [56]byte
+	identity    identity
+	devices     [activity.MaxDevices]device
+	records     [ringRecords]activity.Record
+	names       [nameBytes]byte
+}

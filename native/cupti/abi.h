@@ -1,0 +1,164 @@
+// The part of CUPTI's and the driver's ABI that we use, the same from CUDA 12.1 on. native/abicheck holds it against
+// the vendor's headers. Records are longer than this and vary in size, so only cuptiActivityGetNextRecord walks them.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+  ABI_SUCCESS = 0,
+  ABI_ERROR_UNKNOWN = 999,
+  ABI_FLUSH_FORCED = 1,
+  ABI_DOMAIN_DRIVER_API = 1,
+  ABI_ATTR_DEVICE_BUFFER_POOL_LIMIT = 2,
+  ABI_MEMORY_KIND_PAGEABLE = 1,
+  ABI_THREAD_ID_TYPE_SYSTEM = 1,
+};
+
+enum {
+  ABI_KIND_MEMCPY = 1,
+  ABI_KIND_MEMSET = 2,
+  ABI_KIND_DRIVER = 4,
+  ABI_KIND_CONCURRENT_KERNEL = 10,
+  ABI_KIND_MEMCPY2 = 22,
+  ABI_KIND_GRAPH_TRACE = 51,
+};
+
+// H is host, D is device, A is an array on the device, and P is a peer.
+enum {
+  ABI_COPY_HTOD = 1,
+  ABI_COPY_DTOH,
+  ABI_COPY_HTOA,
+  ABI_COPY_ATOH,
+  ABI_COPY_ATOA,
+  ABI_COPY_ATOD,
+  ABI_COPY_DTOA,
+  ABI_COPY_DTOD,
+  ABI_COPY_HTOH,
+  ABI_COPY_PTOP,
+};
+
+// What cuptiGetVersion says in these releases.
+enum { ABI_VERSION_12_6 = 24, ABI_VERSION_12_9 = 28 };
+
+struct abi_kernel {
+  uint32_t kind;
+  uint8_t unused0[12];
+  uint64_t start;
+  uint64_t end;
+  uint8_t unused1[8];
+  uint32_t deviceId;
+  uint8_t unused2[4];
+  uint32_t streamId;
+  uint8_t unused3[40];
+  uint32_t correlationId;
+  uint8_t unused4[8];
+  const char *name;
+  uint8_t unused5[44];
+  uint32_t graphId;
+};
+
+struct abi_memcpy {
+  uint32_t kind;
+  uint8_t copyKind;
+  uint8_t srcKind;
+  uint8_t dstKind;
+  uint64_t bytes;
+  uint64_t start;
+  uint64_t end;
+  uint32_t deviceId;
+  uint8_t unused0[4];
+  uint32_t streamId;
+  uint32_t correlationId;
+  uint8_t unused1[24];
+  uint32_t graphId;
+};
+
+struct abi_peer_memcpy {
+  uint32_t kind;
+  uint64_t bytes;
+  uint64_t start;
+  uint64_t end;
+  uint32_t deviceId;
+  uint8_t unused0[4];
+  uint32_t streamId;
+  uint8_t unused1[16];
+  uint32_t correlationId;
+  uint8_t unused2[16];
+  uint32_t graphId;
+};
+
+struct abi_memset {
+  uint32_t kind;
+  uint64_t bytes;
+  uint64_t start;
+  uint64_t end;
+  uint32_t deviceId;
+  uint8_t unused0[4];
+  uint32_t streamId;
+  uint32_t correlationId;
+  uint8_t unused1[24];
+  uint32_t graphId;
+};
+
+struct abi_graph_trace {
+  uint32_t kind;
+  uint32_t correlationId;
+  uint64_t start;
+  uint64_t end;
+  uint32_t deviceId;
+  uint32_t graphId;
+  uint8_t unused0[4];
+  uint32_t streamId;
+};
+
+struct abi_api {
+  uint32_t kind;
+  uint32_t cbid;
+  uint64_t start;
+  uint64_t end;
+  uint8_t unused0[4];
+  uint32_t threadId;
+  uint32_t correlationId;
+};
+
+union abi_record {
+  uint32_t kind;
+  struct abi_kernel kernel;
+  struct abi_memcpy memcpy;
+  struct abi_peer_memcpy peer_memcpy;
+  struct abi_memset memset;
+  struct abi_graph_trace graph_trace;
+  struct abi_api api;
+};
+
+struct abi_uuid {
+  uint8_t bytes[16];
+};
+
+typedef void abi_request_buffer(uint8_t **buffer, size_t *size, size_t *max_records);
+typedef void abi_complete_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t valid_size);
+
+// Each function as X(name, parameters). All return a status.
+#define ABI_CUPTI_FUNCTIONS(X)                                                                 \
+  X(cuptiGetVersion, (uint32_t *version))                                                      \
+  X(cuptiGetResultString, (int result, const char **text))                                     \
+  X(cuptiGetTimestamp, (uint64_t *timestamp))                                                  \
+  X(cuptiGetCallbackName, (int domain, uint32_t id, const char **name))                        \
+  X(cuptiActivityRegisterCallbacks, (abi_request_buffer *request, abi_complete_buffer *complete)) \
+  X(cuptiActivitySetAttribute, (int attribute, size_t *size, void *value))                     \
+  X(cuptiActivityEnable, (int kind))                                                           \
+  X(cuptiActivityDisable, (int kind))                                                          \
+  X(cuptiActivityFlushAll, (uint32_t flags))                                                   \
+  X(cuptiActivityGetNextRecord, (uint8_t *buffer, size_t valid_size, union abi_record **record)) \
+  X(cuptiActivityGetNumDroppedRecords, (void *context, uint32_t stream, size_t *dropped))
+
+// From 12.5.
+#define ABI_NEWER_CUPTI_FUNCTIONS(X) X(cuptiActivityEnableDriverApi, (uint32_t id, uint8_t enable))
+
+#define ABI_DRIVER_FUNCTIONS(X)                              \
+  X(cuDeviceGetCount, (int *count))                          \
+  X(cuDeviceGet, (int *device, int ordinal))                 \
+  X(cuDeviceGetName, (char *name, int size, int device))     \
+  X(cuDeviceGetUuid, (struct abi_uuid *uuid, int device))    \
+  X(cuDeviceGetUuid_v2, (struct abi_uuid *uuid, int device))

@@ -1,0 +1,127 @@
+#include "cupti/buffers.h"
+
+#include <pthread.h>
+#include <stdalign.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cupti/vendor.h"
+#include "shim/life.h"
+
+// Buffers hold from 16 to 2,048 records, in sizes that double.
+enum { FEWEST_RECORDS = 16, SIZES = 8, RECORD_BYTES = 256 };
+// With this much out, as when many threads each hold a buffer, new ones are of the smallest size.
+enum { GENEROUS_BYTES = 12 << 20, MOST_BYTES = 64 << 20, SPARE_BYTES = 4 << 20 };
+
+struct buffer {
+  struct buffer *next;
+  int64_t lent;
+  int size;
+  // Zeroed when lent, since another client may have told CUPTI to expect that.
+  alignas(16) uint8_t bytes[];
+};
+
+// Launching threads take this lock, so nothing slow happens under it.
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct buffer *out, **out_end = &out, *spares[SIZES];
+static size_t out_bytes, spare_bytes;
+// Records that came back since the last flush, and a fading maximum of that.
+static size_t returned, usual_returned;
+
+static size_t records_in(int size) { return (size_t)FEWEST_RECORDS << size; }
+static size_t bytes_in(int size) { return records_in(size) * RECORD_BYTES; }
+
+// Returns the largest size that fills in half a flush interval.
+static int fitting_size(void) {
+  size_t rate = returned > usual_returned ? returned : usual_returned;
+  int size = 0;
+  while (out_bytes < GENEROUS_BYTES && size + 1 < SIZES && 2 * records_in(size + 1) <= rate) size++;
+  return size;
+}
+
+void buffers_lend(uint8_t **bytes, size_t *capacity, size_t *max_records) {
+  if (life_is_forked()) {
+    *bytes = calloc(1, *capacity = bytes_in(0));
+    *max_records = 0;
+    return;
+  }
+  pthread_mutex_lock(&lock);
+  int size = fitting_size();
+  // Refusing makes CUPTI drop and count records, but crashes it before 12.9.
+  bool refuse = out_bytes >= MOST_BYTES && cupti_version >= ABI_VERSION_12_9;
+  struct buffer *buffer = refuse ? NULL : spares[size];
+  if (buffer) {
+    spares[size] = buffer->next;
+    spare_bytes -= bytes_in(size);
+  } else if (!refuse) {
+    pthread_mutex_unlock(&lock);
+    buffer = calloc(1, sizeof *buffer + bytes_in(size));
+    pthread_mutex_lock(&lock);
+  }
+  if (buffer) {
+    *buffer = (struct buffer){.lent = wall_now(), .size = size};
+    *out_end = buffer;
+    out_end = &buffer->next;
+    out_bytes += bytes_in(size);
+  }
+  pthread_mutex_unlock(&lock);
+  *bytes = buffer ? buffer->bytes : NULL;
+  *capacity = buffer ? bytes_in(size) : 0;
+  *max_records = records_in(size);
+}
+
+// Buffers mostly come back in order, so the search is short.
+static struct buffer **link_to(const uint8_t *bytes) {
+  struct buffer **link = &out;
+  while (*link && (*link)->bytes != bytes) link = &(*link)->next;
+  return link;
+}
+
+bool buffers_are_ours(const uint8_t *bytes) {
+  pthread_mutex_lock(&lock);
+  bool found = *link_to(bytes) != NULL;
+  pthread_mutex_unlock(&lock);
+  return found;
+}
+
+void buffers_take_back(uint8_t *bytes, size_t used_bytes, size_t records) {
+  memset(bytes, 0, used_bytes);
+  pthread_mutex_lock(&lock);
+  struct buffer **link = link_to(bytes), *buffer = *link;
+  *link = buffer->next;
+  if (!*link) out_end = link;
+  out_bytes -= bytes_in(buffer->size);
+  returned += records;
+  if (spare_bytes < SPARE_BYTES && buffer->size == fitting_size()) {
+    buffer->next = spares[buffer->size];
+    spares[buffer->size] = buffer;
+    spare_bytes += bytes_in(buffer->size);
+    buffer = NULL;
+  }
+  pthread_mutex_unlock(&lock);
+  free(buffer);
+}
+
+int64_t buffers_oldest(void) {
+  pthread_mutex_lock(&lock);
+  int64_t lent = out ? out->lent : INT64_MAX;
+  pthread_mutex_unlock(&lock);
+  return lent;
+}
+
+void buffers_follow_rate(void) {
+  struct buffer *unwanted[SIZES] = {0};
+  pthread_mutex_lock(&lock);
+  usual_returned = returned > usual_returned / 2 ? returned : usual_returned / 2;
+  returned = 0;
+  // Spares of other sizes would keep those of the size in use from being kept.
+  for (int size = 0; size < SIZES && spare_bytes >= SPARE_BYTES; size++) {
+    if (size == fitting_size()) continue;
+    for (struct buffer *spare = unwanted[size] = spares[size]; spare; spare = spare->next) spare_bytes -= bytes_in(size);
+    spares[size] = NULL;
+  }
+  pthread_mutex_unlock(&lock);
+  for (int size = 0; size < SIZES; size++) {
+    for (struct buffer *spare; (spare = unwanted[size]); free(spare)) unwanted[size] = spare->next;
+  }
+}

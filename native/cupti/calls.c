@@ -1,0 +1,66 @@
+#include "cupti/calls.h"
+
+#include <string.h>
+
+#include "cupti/vendor.h"
+#include "shared/protocol.h"
+
+// Calls are matched by name, which covers their versioned and per-thread variants, and those of later releases.
+static const struct {
+  const char *prefix;
+  // What the type is when the name has Async in it, and when not.
+  int async, plain;
+} families[] = {
+    {"cuLaunchKernel", GPUSPAN_LAUNCH, GPUSPAN_LAUNCH},
+    {"cuLaunchCooperativeKernel", GPUSPAN_LAUNCH, GPUSPAN_LAUNCH},
+    {"cuGraphLaunch", GPUSPAN_LAUNCH, GPUSPAN_LAUNCH},
+    {"cuMemset", GPUSPAN_LAUNCH, GPUSPAN_LAUNCH},
+    {"cuMemcpyDtoD", GPUSPAN_LAUNCH, GPUSPAN_LAUNCH},
+    {"cuMemcpy", GPUSPAN_LAUNCH, GPUSPAN_BLOCKING_COPY},
+    {"cuStreamSynchronize", -1, GPUSPAN_SYNCHRONIZE},
+    {"cuEventSynchronize", -1, GPUSPAN_SYNCHRONIZE},
+    {"cuCtxSynchronize", -1, GPUSPAN_SYNCHRONIZE},
+    // Allocation from a stream's pool is cheap, and normal in steady state.
+    {"cuMemAlloc", -1, GPUSPAN_ALLOCATE},
+    {"cuMemHostAlloc", -1, GPUSPAN_ALLOCATE},
+    {"cuMemCreate", -1, GPUSPAN_ALLOCATE},
+    {"cuMemFree", -1, GPUSPAN_FREE},
+    {"cuMemRelease", -1, GPUSPAN_FREE},
+};
+
+// CUDA 13.2 has 846 ids.
+enum { IDS = 2048 };
+// Each id's type plus one.
+static uint8_t types[IDS];
+
+static int type_of(const char *name) {
+  for (size_t i = 0; i < COUNT(families); i++) {
+    if (strncmp(name, families[i].prefix, strlen(families[i].prefix)) != 0) continue;
+    return strstr(name, "Async") ? families[i].async : families[i].plain;
+  }
+  return -1;
+}
+
+static void learn_types(void) {
+  static bool learned;
+  for (uint32_t id = 1; !learned && id < IDS; id++) {
+    const char *name = NULL;
+    if (cuptiGetCallbackName(ABI_DOMAIN_DRIVER_API, id, &name) == ABI_SUCCESS && name) {
+      types[id] = (uint8_t)(type_of(name) + 1);
+    }
+  }
+  learned = true;
+}
+
+void calls_trace(bool on) {
+  learn_types();
+  if (!cuptiActivityEnableDriverApi) {
+    (on ? cuptiActivityEnable : cuptiActivityDisable)(ABI_KIND_DRIVER);
+    return;
+  }
+  for (uint32_t id = 1; id < IDS; id++) {
+    if (types[id]) cuptiActivityEnableDriverApi(id, on);
+  }
+}
+
+int calls_type(uint32_t id) { return id < IDS ? types[id] - 1 : -1; }

@@ -1,0 +1,159 @@
+#include "cupti/graphs.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cupti/vendor.h"
+#include "shared/settings.h"
+#include "shim/life.h"
+#include "shim/ring.h"
+
+// Sampling starts above this many graph kernels a second, and stops after some busy seconds below half of it.
+enum { KERNELS_PER_SECOND = 10000, CALM_SECONDS = 5 };
+// A window is long enough for two replays, and takes this part of the time in which replays run.
+enum { WINDOW_DUTY = 100 };
+#define SHORTEST_WINDOW (10 * MILLISECOND)
+#define LONGEST_WINDOW (500 * MILLISECOND)
+// A graph that we have not looked into brings the next window forward, a few times in a row at most.
+enum { EARLY_WINDOWS = 4, WINDOWS_PER_EARLY_WINDOW = 4, GRAPH_SLOTS = 4096 };
+
+static enum { MODE_AUTO, MODE_KERNELS, MODE_WHOLE } mode;
+// Zero, unless the windows' spacing has been set by hand.
+static int64_t window_every;
+
+// Guards the switch and what decides it.
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static bool graph_trace_on, our_turn, want_whole;
+static int instantiating;
+
+// What the records showed since the last flush. The ring's lock guards these.
+static struct traffic {
+  // Kernels of whole replays are counted as at their graph's latest look.
+  uint64_t kernels, replays;
+  bool unknown_graph;
+} traffic;
+static struct {
+  uint32_t id, correlation, kernels;
+} looks[GRAPH_SLOTS];
+
+// The rest belongs to the shim's thread.
+static bool sampling;
+static int64_t second_start, next_window, window_end, window_length = SHORTEST_WINDOW, last_flush;
+static uint64_t kernels_this_second;
+static int calm_seconds, early_credit = EARLY_WINDOWS * WINDOWS_PER_EARLY_WINDOW;
+static unsigned jitter_seed;
+
+void graphs_configure(void) {
+  const char *name = setting("GPUSPAN_GRAPHS");
+  mode = !strcmp(name, "kernels") ? MODE_KERNELS : !strcmp(name, "whole") ? MODE_WHOLE : MODE_AUTO;
+  // GRAPH_TRACE crashes before 12.5 Update 1, whose version number is that of 12.5.
+  if (cupti_version < ABI_VERSION_12_6 || !front->sees_instantiation()) mode = MODE_KERNELS;
+  want_whole = mode == MODE_WHOLE;
+  window_every = duration_setting("GPUSPAN_GRAPH_WINDOW_EVERY", 0);
+  jitter_seed = (unsigned)wall_now();
+}
+
+// Call it with the lock held.
+static void set_switch(void) {
+  bool on = (instantiating > 0 || (our_turn && want_whole)) && front->sees_instantiation();
+  if (on == graph_trace_on) return;
+  if (!on && !our_turn && (front->rival->kinds >> ABI_KIND_GRAPH_TRACE & 1)) {
+    graph_trace_on = false;
+    return;
+  }
+  if ((on ? cuptiActivityEnable : cuptiActivityDisable)(ABI_KIND_GRAPH_TRACE) == ABI_SUCCESS) {
+    graph_trace_on = on;
+  } else if (on) {
+    // A graph may now be instantiated without it.
+    mode = MODE_KERNELS;
+    want_whole = false;
+  }
+}
+
+static void count_instantiation(int change) {
+  if (life_is_forked()) return;
+  pthread_mutex_lock(&lock);
+  instantiating += change;
+  if (mode != MODE_KERNELS) set_switch();
+  pthread_mutex_unlock(&lock);
+}
+
+void graphs_before_instantiation(void) { count_instantiation(1); }
+void graphs_after_instantiation(void) { count_instantiation(-1); }
+
+void graphs_trace(bool on) {
+  pthread_mutex_lock(&lock);
+  our_turn = on;
+  if (mode != MODE_KERNELS) set_switch();
+  pthread_mutex_unlock(&lock);
+}
+
+void graphs_note(const struct gpuspan_record *record) {
+  __typeof__(*looks) *look = &looks[record->graph % GRAPH_SLOTS];
+  if (record->kind == GPUSPAN_REPLAY) {
+    traffic.replays++;
+    traffic.kernels += look->id == record->graph ? look->kernels : KERNELS_PER_SECOND;
+    traffic.unknown_graph |= look->id != record->graph;
+    return;
+  }
+  if (look->id != record->graph || look->correlation != record->correlation) {
+    *look = (__typeof__(*look)){record->graph, record->correlation, 0};
+    traffic.replays++;
+  }
+  look->kernels++;
+  traffic.kernels++;
+}
+
+// Jitter keeps the windows from falling in step with the workload's own rhythm.
+static int64_t jittered(int64_t ns) { return ns / 2 + (int64_t)((double)ns * rand_r(&jitter_seed) / RAND_MAX); }
+
+static int64_t window_spacing(void) { return jittered(window_every ? window_every : WINDOW_DUTY * window_length); }
+
+void graphs_follow_rate(int64_t now) {
+  ring_lock();
+  struct traffic seen = traffic;
+  traffic = (struct traffic){0};
+  ring_unlock();
+  int64_t elapsed = now - last_flush;
+  last_flush = now;
+
+  if (seen.replays) {
+    window_length = earlier(later(2 * elapsed / (int64_t)seen.replays, SHORTEST_WINDOW), LONGEST_WINDOW);
+    if (window_every) window_length = earlier(window_length, window_every / 2);
+  } else if (sampling) {
+    next_window += elapsed;
+  }
+  if (seen.unknown_graph && early_credit >= WINDOWS_PER_EARLY_WINDOW && !window_end) {
+    early_credit -= WINDOWS_PER_EARLY_WINDOW;
+    next_window = now;
+  }
+
+  kernels_this_second += seen.kernels;
+  if (!sampling && kernels_this_second > KERNELS_PER_SECOND) {
+    sampling = true;
+    calm_seconds = 0;
+    next_window = now + window_spacing();
+  }
+  if (now - second_start < SECOND) return;
+  // A second with no replay at all says nothing: a server between requests must not pay in full for the next.
+  if (kernels_this_second) calm_seconds = kernels_this_second < KERNELS_PER_SECOND / 2 ? calm_seconds + 1 : 0;
+  sampling = sampling && calm_seconds < CALM_SECONDS;
+  second_start = now;
+  kernels_this_second = 0;
+}
+
+int64_t graphs_attend(int64_t now) {
+  if (window_end && now >= window_end) window_end = 0;
+  if (sampling && !window_end && now >= next_window) {
+    window_end = now + window_length;
+    next_window = now + later(window_spacing(), window_length);
+    early_credit += early_credit < EARLY_WINDOWS * WINDOWS_PER_EARLY_WINDOW;
+  }
+  pthread_mutex_lock(&lock);
+  bool automatic = mode == MODE_AUTO;
+  if (automatic) want_whole = sampling && !window_end;
+  if (mode != MODE_KERNELS) set_switch();
+  pthread_mutex_unlock(&lock);
+  return !automatic || !sampling ? INT64_MAX : window_end ? window_end : next_window;
+}

@@ -1,0 +1,114 @@
+#include "cupti/records.h"
+
+#include "cupti/buffers.h"
+#include "cupti/calls.h"
+#include "cupti/graphs.h"
+#include "cupti/timebase.h"
+#include "cupti/vendor.h"
+#include "shim/life.h"
+#include "shim/ring.h"
+
+// The wall time of the forced flush under way, or zero.
+static _Atomic int64_t forced_at, forced_overdue;
+static _Atomic bool awaiting_progress;
+
+static uint8_t direction_of(uint8_t copy_kind) {
+  switch (copy_kind) {
+  case ABI_COPY_HTOD:
+  case ABI_COPY_HTOA: return GPUSPAN_HOST_TO_DEVICE;
+  case ABI_COPY_DTOH:
+  case ABI_COPY_ATOH: return GPUSPAN_DEVICE_TO_HOST;
+  case ABI_COPY_ATOA:
+  case ABI_COPY_ATOD:
+  case ABI_COPY_DTOA:
+  case ABI_COPY_DTOD: return GPUSPAN_DEVICE_TO_DEVICE;
+  case ABI_COPY_HTOH: return GPUSPAN_HOST_TO_HOST;
+  case ABI_COPY_PTOP: return GPUSPAN_PEER_TO_PEER;
+  default: return GPUSPAN_UNKNOWN_DIRECTION;
+  }
+}
+
+// The fields that all of CUPTI's records of GPU work have, each in its own place.
+#define WORK(its_kind, in)                                                                                   \
+  .kind = (its_kind), .start = timebase_to_wall((in).start), .end = timebase_to_wall((in).end),               \
+  .device = (uint16_t)(in).deviceId, .lane = (in).streamId, .correlation = (in).correlationId, .graph = (in).graphId
+
+// Returns a record of kind zero for what we have no use for.
+static struct gpuspan_record translate(const union abi_record *in) {
+  switch (in->kind) {
+  case ABI_KIND_CONCURRENT_KERNEL:
+    return (struct gpuspan_record){WORK(GPUSPAN_KERNEL, in->kernel), .name = ring_name(in->kernel.name)};
+  case ABI_KIND_MEMCPY: {
+    bool pageable = in->memcpy.srcKind == ABI_MEMORY_KIND_PAGEABLE || in->memcpy.dstKind == ABI_MEMORY_KIND_PAGEABLE;
+    return (struct gpuspan_record){WORK(GPUSPAN_COPY, in->memcpy), .value = in->memcpy.bytes,
+                                   .detail = direction_of(in->memcpy.copyKind),
+                                   .flags = pageable ? GPUSPAN_PAGEABLE : 0};
+  }
+  case ABI_KIND_MEMCPY2:
+    return (struct gpuspan_record){WORK(GPUSPAN_COPY, in->peer_memcpy), .value = in->peer_memcpy.bytes,
+                                   .detail = GPUSPAN_PEER_TO_PEER};
+  case ABI_KIND_MEMSET: return (struct gpuspan_record){WORK(GPUSPAN_MEMSET, in->memset), .value = in->memset.bytes};
+  case ABI_KIND_GRAPH_TRACE: return (struct gpuspan_record){WORK(GPUSPAN_REPLAY, in->graph_trace)};
+  case ABI_KIND_DRIVER: {
+    int type = calls_type(in->api.cbid);
+    if (type < 0) break;
+    return (struct gpuspan_record){.kind = GPUSPAN_CALL, .detail = (uint8_t)type,
+                                   .start = timebase_to_wall(in->api.start), .end = timebase_to_wall(in->api.end),
+                                   .lane = in->api.threadId, .correlation = in->api.correlationId};
+  }
+  }
+  return (struct gpuspan_record){0};
+}
+
+// Sends a record whose times are missing or make no sense.
+static void put_untimed(struct gpuspan_record *record) {
+  int64_t now = forced_at;
+  if (record->kind == GPUSPAN_CALL) {
+    // A call that has not returned is no loss.
+    if (!now) ring_lose(GPUSPAN_VENDOR_LOSS, 1, ring_complete(), ring_complete());
+  } else if (!now || record->end != 0) {
+    ring_lose(GPUSPAN_VENDOR_LOSS, 1, ring_complete(), wall_now());
+  } else {
+    record->start = record->start > 0 && record->start <= now ? record->start : 0;
+    record->end = now;
+    record->flags |= GPUSPAN_UNFINISHED;
+    if (forced_overdue) {
+      record->flags |= GPUSPAN_OVERDUE;
+      record->value = (uint64_t)forced_overdue;
+      awaiting_progress = true;
+    }
+    ring_put(record);
+  }
+}
+
+void records_receive(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t valid_size) {
+  (void)context, (void)stream, (void)size;
+  if (life_is_forked() || !buffers_are_ours(buffer)) return;
+  size_t count = 0;
+  bool progress = false;
+  ring_lock();
+  timebase_calibrate();
+  for (union abi_record *in = NULL; cuptiActivityGetNextRecord(buffer, valid_size, &in) == ABI_SUCCESS; count++) {
+    struct gpuspan_record record = translate(in);
+    if (!record.kind) continue;
+    if (record.start <= 0 || record.end < record.start) {
+      put_untimed(&record);
+      continue;
+    }
+    ring_put(&record);
+    if (record.graph) graphs_note(&record);
+    progress |= record.kind != GPUSPAN_CALL || record.detail == GPUSPAN_SYNCHRONIZE;
+  }
+  if (progress && !forced_at) awaiting_progress = false;
+  ring_unlock();
+  buffers_take_back(buffer, valid_size, count);
+}
+
+void records_force_flush(int64_t overdue) {
+  forced_overdue = overdue;
+  forced_at = wall_now();
+  cuptiActivityFlushAll(ABI_FLUSH_FORCED);
+  forced_at = 0;
+}
+
+bool records_await_progress(void) { return awaiting_progress; }

@@ -1,0 +1,127 @@
+// The vendor's functions that we wrap. Each is caught on all three ways in: by linking, because we export its name; by
+// dlsym; and by cuGetProcAddress.
+#include <dlfcn.h>
+#include <string.h>
+
+#include "cupti/abi.h"
+#include "front/front.h"
+
+static hook_function get_proc_address, instantiate;
+
+#define HOOKS(X)                                                  \
+  X(cuGetProcAddress, get_proc_address)                           \
+  X(cuGetProcAddress_v2, get_proc_address)                        \
+  X(cuGraphInstantiate, instantiate)                              \
+  X(cuGraphInstantiate_v2, instantiate)                           \
+  X(cuGraphInstantiateWithFlags, instantiate)                     \
+  X(cuGraphInstantiateWithParams, instantiate)                    \
+  X(cuGraphInstantiateWithParams_ptsz, instantiate)               \
+  X(cuGraphExecUpdate, instantiate)                               \
+  X(cuGraphExecUpdate_v2, instantiate)                            \
+  X(cuptiSubscribe, rival_call)                                   \
+  X(cuptiSubscribe_v2, rival_call)                                \
+  X(cuptiFinalize, rival_finalize)                                \
+  X(cuptiSetThreadIdType, rival_set_thread_ids)                   \
+  X(cuptiActivityRegisterCallbacks, rival_register_buffers)       \
+  X(cuptiActivityRegisterTimestampCallback, rival_register_clock) \
+  X(cuptiActivitySetAttribute, rival_call)                        \
+  X(cuptiActivityEnable, rival_enable)                            \
+  X(cuptiActivityEnableAndDump, rival_enable)                     \
+  X(cuptiActivityEnableContext, rival_enable_in_context)          \
+  X(cuptiActivityEnableDriverApi, rival_call)                     \
+  X(cuptiActivityEnableRuntimeApi, rival_call)                    \
+  X(cuptiActivityDisable, rival_disable)                          \
+  X(cuptiActivityDisableContext, rival_disable_in_context)        \
+  X(cuptiActivityFlushAll, rival_call)
+
+_Atomic bool driver_escaped;
+
+#define TABLE_ENTRY(name, hook) {#name, hook},
+static const struct {
+  const char *symbol;
+  hook_function *hook;
+} hooks[] = {HOOKS(TABLE_ENTRY)};
+
+static bool is_cupti(const char *symbol) { return strncmp(symbol, "cupti", strlen("cupti")) == 0; }
+
+static hook_function *hook_for(const char *symbol) {
+  for (size_t i = 0; i < COUNT(hooks); i++) {
+    if (strcmp(symbol, hooks[i].symbol) == 0) return hooks[i].hook;
+  }
+  // A way to instantiate that a later driver adds.
+  return strncmp(symbol, "cuGraphInstantiate", strlen("cuGraphInstantiate")) == 0 ? instantiate : NULL;
+}
+
+bool is_hooked(const char *symbol) { return hook_for(symbol) != NULL; }
+
+void *definition_for(const char *symbol, const void *caller) {
+  void *found = real_lookup(RTLD_NEXT, symbol);
+  // Python loads libraries privately, where RTLD_NEXT does not look.
+  Dl_info from;
+  void *library = !found && dladdr(caller, &from) ? real_open(from.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+  if (library) {
+    found = real_lookup(library, symbol);
+    dlclose(library);
+  }
+  return found && !is_ours(found) ? found : NULL;
+}
+
+static int call_linked(const char *symbol, hook_function *hook, const void *caller, HOOK_PARAMETERS) {
+  void *real = definition_for(symbol, caller);
+  // After a tail call the return address is not in the library that linked to the function.
+  void *library = real ? NULL : loaded_library(is_cupti(symbol) ? "libcupti.so" : "libcuda.so");
+  if (library) real = real_lookup(library, symbol);
+  return real ? hook((vendor_function *)real, HOOK_ARGUMENTS) : ABI_ERROR_UNKNOWN;
+}
+
+#define EXPORTED_WRAPPER(name, hook) \
+  EXPORT int name(HOOK_PARAMETERS) { return call_linked(#name, hook, __builtin_return_address(0), HOOK_ARGUMENTS); }
+HOOKS(EXPORTED_WRAPPER)
+
+// One name can have several definitions, by version and by copy of the library. Each that is looked up gets a slot,
+// and the slot's own small function.
+enum { SLOTS = 64 };
+static struct {
+  vendor_function *_Atomic real;
+  hook_function *_Atomic hook;
+} slots[SLOTS];
+
+#define EIGHT(X, n) X(n##0) X(n##1) X(n##2) X(n##3) X(n##4) X(n##5) X(n##6) X(n##7)
+#define EACH_SLOT(X) EIGHT(X, 00) EIGHT(X, 01) EIGHT(X, 02) EIGHT(X, 03) EIGHT(X, 04) EIGHT(X, 05) EIGHT(X, 06) EIGHT(X, 07)
+#define SLOT_WRAPPER(n) \
+  static int slot_##n(HOOK_PARAMETERS) { return slots[n].hook(slots[n].real, HOOK_ARGUMENTS); }
+#define SLOT_ENTRY(n) slot_##n,
+EACH_SLOT(SLOT_WRAPPER)
+static vendor_function *const slot_wrappers[SLOTS] = {EACH_SLOT(SLOT_ENTRY)};
+
+void *hooked(const char *symbol, void *real) {
+  hook_function *hook = hook_for(symbol);
+  if (!hook || is_ours(real)) return real;
+  for (int i = 0; i < SLOTS; i++) {
+    vendor_function *held = NULL;
+    if (atomic_compare_exchange_strong(&slots[i].real, &held, (vendor_function *)real) || held == real) {
+      slots[i].hook = hook;
+      return (void *)slot_wrappers[i];
+    }
+  }
+  if (!is_cupti(symbol)) driver_escaped = true;
+  return real;
+}
+
+static int get_proc_address(vendor_function *real, HOOK_PARAMETERS) {
+  int status = real(HOOK_ARGUMENTS);
+  const char *symbol = (const char *)a;
+  void **function = (void **)b;
+  if (status == ABI_SUCCESS && symbol && function && *function) *function = hooked(symbol, *function);
+  return status;
+}
+
+static int instantiate(vendor_function *real, HOOK_PARAMETERS) {
+  const struct shim_services *running = shim;
+  if (running) running->before_instantiation();
+  int status = real(HOOK_ARGUMENTS);
+  if (running) running->after_instantiation();
+  // A shim that starts later must not take this graph for guarded.
+  if (!running && status == ABI_SUCCESS) driver_escaped = true;
+  return status;
+}

@@ -1,0 +1,65 @@
+// What the front library and a shim know of each other. They are always built together.
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define EXPORT __attribute__((visibility("default")))
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+// One end of a named range.
+struct range_event {
+  int64_t time;
+  // The first number in the name, plus one. Zero is none.
+  uint64_t number;
+  // NULL ends the range with this key. The text never changes or goes away.
+  const char *name;
+  uint32_t key;
+  uint32_t thread;
+};
+
+// What CUPTI's other client in this process, such as torch.profiler, has asked of it.
+struct rival {
+  // Raised before each of its calls goes on to CUPTI, and lowered after.
+  _Atomic int calls;
+  _Atomic int64_t last_call;
+  // One bit for each activity kind that it has enabled.
+  _Atomic uint64_t kinds;
+  void *_Atomic request_buffer;
+  void *_Atomic complete_buffer;
+  uint64_t (*_Atomic clock)(void);
+  _Atomic bool system_thread_ids;
+  // It has called cuptiFinalize, which the front held back, and takes its kinds to be disabled.
+  _Atomic bool finalized;
+};
+
+struct front_services {
+  void *cupti;
+  void *driver;
+  // dlsym, past our wrappers.
+  void *(*lookup)(void *library, const char *symbol);
+  // Whether every graph instantiation so far has gone through the front, and the next will too.
+  bool (*sees_instantiation)(void);
+  // Takes the oldest waiting event. For one thread only.
+  bool (*next_range_event)(struct range_event *event);
+  // Returns how many events were dropped since the last call.
+  uint64_t (*dropped_range_events)(void);
+  struct rival *rival;
+};
+
+// All of these do nothing in a forked child.
+struct shim_services {
+  // Delivers the last records. Returns within a second, and is safe in a signal handler.
+  void (*finish)(void);
+  // Returns once CUPTI is free for the rival, whose `calls` the caller has raised.
+  void (*yield)(void);
+  // These bracket every call that instantiates or updates a graph.
+  void (*before_instantiation)(void);
+  void (*after_instantiation)(void);
+};
+
+// A shim's entry point. Returns NULL when tracing has begun, or else one line that says why not.
+typedef const char *shim_start_function(const struct front_services *front, struct shim_services *shim);
+#define SHIM_START_SYMBOL "gpuspan_shim_start"

@@ -1,0 +1,106 @@
+#include "shim/life.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "shim/ring.h"
+
+// How long an exit waits for work in flight, and how long it waits for us in all.
+#define DRAIN_PATIENCE (500 * MILLISECOND)
+#define EXIT_PATIENCE (950 * MILLISECOND)
+
+static const struct vendor *vendor;
+static const struct front_services *front;
+static _Atomic pid_t owner;
+static _Atomic bool forked, stopping, stopped;
+// A futex, since waking must be safe in a signal handler and waiting must use the steady clock.
+static _Atomic uint32_t wakeups;
+
+static void put_ranges(void) {
+  struct range_event event;
+  // The bound keeps a thread that never stops making ranges from holding us here.
+  for (uint32_t n = 0; n < GPUSPAN_RING_RECORDS && front->next_range_event(&event); n++) {
+    ring_put(&(struct gpuspan_record){
+        .kind = event.name ? GPUSPAN_RANGE_BEGIN : GPUSPAN_RANGE_END,
+        .start = event.time,
+        .end = event.time,
+        .value = event.number,
+        .name = ring_name(event.name),
+        .lane = event.thread,
+        .correlation = event.key,
+    });
+  }
+  uint64_t dropped = front->dropped_range_events();
+  if (dropped) ring_lose(GPUSPAN_RING_FULL, dropped, ring_complete(), ring_complete());
+}
+
+static void publish(int64_t complete, bool last) {
+  ring_lock();
+  put_ranges();
+  ring_watermark(complete, last);
+  ring_unlock();
+  ring_connect();
+}
+
+static void *run(void *unused) {
+  pthread_setname_np(pthread_self(), "gpuspan");
+  int64_t next_flush = steady_now() + FLUSH_INTERVAL;
+  for (uint32_t seen = wakeups; !stopping; seen = wakeups) {
+    int64_t now = steady_now();
+    if (now >= next_flush) {
+      publish(vendor->flush(now), false);
+      now = steady_now();
+      next_flush = now + FLUSH_INTERVAL;
+    }
+    struct timespec until = as_timespec(earlier(next_flush, vendor->attend(now)));
+    syscall(SYS_futex, &wakeups, FUTEX_WAIT_BITSET_PRIVATE, seen, &until, NULL, FUTEX_BITSET_MATCH_ANY);
+  }
+  publish(vendor->drain(steady_now() + DRAIN_PATIENCE), true);
+  stopped = true;
+  return unused;
+}
+
+static void after_fork_in_child(void) {
+  forked = true;
+  ring_disown();
+}
+
+int life_start(const struct vendor *its_vendor, const struct front_services *its_front) {
+  vendor = its_vendor;
+  front = its_front;
+  // The workload's signals must go to the workload's threads.
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_t thread;
+  int error = pthread_create(&thread, NULL, run, NULL);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  if (error) return error;
+  pthread_detach(thread);
+  owner = getpid();
+  pthread_atfork(NULL, NULL, after_fork_in_child);
+  atexit(life_finish);
+  return 0;
+}
+
+void life_wake(void) {
+  wakeups++;
+  syscall(SYS_futex, &wakeups, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+}
+
+// The flush runs on our thread and not the caller's, so that a driver that hangs cannot hang the exit.
+void life_finish(void) {
+  // A child of vfork shares our memory and runs no fork handler.
+  if (owner != getpid() || atomic_exchange(&stopping, true)) return;
+  int saved = errno;
+  life_wake();
+  for (int64_t deadline = steady_now() + EXIT_PATIENCE; !stopped && steady_now() < deadline;) nap();
+  errno = saved;
+}
+
+bool life_is_forked(void) { return forked; }

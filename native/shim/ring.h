@@ -1,0 +1,35 @@
+// The writing end of the ring. It never waits for the agent: what does not fit is dropped and counted.
+#pragma once
+
+#include <stdbool.h>
+
+#include "shared/protocol.h"
+
+// Creates the ring. Returns false, with errno set, when it cannot.
+bool ring_create(const char *tracer);
+
+// Offers the ring to the agent, unless it has it already. Call it again and again: agents come late, and restart.
+void ring_connect(void);
+
+// Lets go of the parent's ring in a forked child. Nothing here may be called afterwards.
+void ring_disown(void);
+
+void ring_add_device(const struct gpuspan_device *device);
+
+// The calls below must come between these two. The agent sees the records at ring_unlock.
+void ring_lock(void);
+void ring_unlock(void);
+
+void ring_put(const struct gpuspan_record *record);
+
+// Returns the index of a name, which is sent the first time. Zero stands for NULL, and for names past the table's end.
+uint32_t ring_name(const char *name);
+
+// Notes lost records, and the stretch in which their work may have run. The next watermark reports them.
+void ring_lose(enum gpuspan_reason reason, uint64_t records, int64_t start, int64_t end);
+
+// Promises that all work which started before this time has been put or lost. After the last, nothing is put.
+void ring_watermark(int64_t complete, bool last);
+
+// Returns the latest watermark, or the time of creation.
+int64_t ring_complete(void);
