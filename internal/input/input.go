@@ -182,6 +182,9 @@ func (in *Input) openNext() (err error) {
 	case err == nil:
 		in.source = source
 		in.opened++
+		if trace, ok := source.(*torchtrace.Trace); ok && trace.BrokenEvents > 0 {
+			in.warnf("events that are not valid JSON were read only up to their fault: %d of them", trace.BrokenEvents)
+		}
 	case in.current.inFolder && (errors.Is(err, torchtrace.ErrNotATrace) || errors.Is(err, torchtrace.ErrNoGPUWork)):
 		in.warnf("passed over: %v", err)
 		in.closeCurrent()

@@ -19,6 +19,8 @@ type builder struct {
 	work, devices   int
 	// malformed counts the GPU work without usable times.
 	malformed uint64
+	// brokenEvents counts the events that are not valid JSON.
+	brokenEvents int
 	// sizes has, by correlation, the sizes that AMD's traces give on the call and not on the copy.
 	sizes map[uint32]uint64
 	// graphLaunches has an entry for the correlation of each launch of a graph.
@@ -139,7 +141,7 @@ func (b *builder) finish() (*Trace, error) {
 		})
 	}
 	first := activity.Batch{Process: b.describeProcess(started), Devices: b.deviceTable(), Names: b.names.names}
-	return &Trace{next: first, records: records}, nil
+	return &Trace{BrokenEvents: b.brokenEvents, next: first, records: records}, nil
 }
 
 // rebase adds the trace's time base, and drops the records that are then out of range.

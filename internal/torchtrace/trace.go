@@ -29,15 +29,15 @@ var (
 		"profile with ProfilerActivity.CUDA, and with no other GPU profiler attached")
 )
 
-// limitError says which limit a trace is past.
-type limitError string
-
-func (e limitError) Error() string { return "the trace is past a limit: " + string(e) }
-
-func pastLimit(format string, args ...any) error { return limitError(fmt.Sprintf(format, args...)) }
+func pastLimit(format string, args ...any) error {
+	return fmt.Errorf("the trace is past a limit: "+format, args...)
+}
 
 // Trace is one process's trace, as an activity.Source. Its records come in order of time, with watermarks.
 type Trace struct {
+	// BrokenEvents counts the events that are not valid JSON, and were read only up to their fault. GPU work that is
+	// left without times is also among the lost records.
+	BrokenEvents int
 	// next has the process, and the tables until they have been handed out.
 	next    activity.Batch
 	records []activity.Record

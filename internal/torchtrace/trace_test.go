@@ -42,7 +42,6 @@ func readAll(t *testing.T, in io.Reader) (all activity.Batch, err error) {
 func expect(t *testing.T, trace string, want activity.Batch) {
 	t.Helper()
 	want.Ended = true
-	// Single bytes put every token across the end of the decoder's buffer.
 	for _, in := range []io.Reader{strings.NewReader(trace), iotest.OneByteReader(strings.NewReader(trace))} {
 		got, err := readAll(t, in)
 		if err != nil {
@@ -206,7 +205,7 @@ func TestErrorsNameTheirCause(t *testing.T) {
 		"no GPU events":    strings.NewReader(events(span("cuda_runtime", "cudaMalloc", 1, 1, ""))),
 		`no "traceEvents"`: strings.NewReader(`{"devices": []}`),
 		"usable time":      strings.NewReader(events(span("kernel", "k", 0, 0, ""))),
-		"event 2":          strings.NewReader(events(kernel, `{"name": oops}`)),
+		"at byte 95":       strings.NewReader(events(kernel, `{"name": oops}`)),
 		"more text":        strings.NewReader(events(kernel) + events(kernel)),
 		"distributedInfo":  strings.NewReader(`{"distributedInfo": {"rank": "first"}}`),
 		"GPU 64":           strings.NewReader(events(span("kernel", "k", 1, 1, `"device":64`))),
@@ -218,6 +217,46 @@ func TestErrorsNameTheirCause(t *testing.T) {
 	} {
 		if _, err := Read(in); err == nil || !strings.Contains(err.Error(), want) || len(err.Error()) > 200 {
 			t.Errorf("got %.300v, want %q", err, want)
+		}
+	}
+}
+
+// asPyTorchLaysOut puts events on lines as the profiler does.
+func asPyTorchLaysOut(bodies ...string) string {
+	return "{\"traceEvents\": [\n  {\n    " + strings.Join(bodies, "\n  },\n  {\n    ") + "\n  }\n]}"
+}
+
+func TestEventsThatPyTorchDidNotEscapeCostOnlyThemselves(t *testing.T) {
+	const kernel = `"ph": "X", "cat": "kernel", "name": "k", "pid": 0, "ts": 1, "dur": 2`
+	const frame = `"ph": "X", "cat": "python_function", "name": `
+	trace := asPyTorchLaysOut(
+		frame+`"{"device": [ "cpu"}(12): run", "ts": 1`, kernel, frame+`"torch\cuda"`, frame+"\"a\x01\nb\"", frame+`"odd " quote"`,
+		kernel+`, "args": {"stream": 7, "blocks per SM": inf}`, `"ph": "X", "cat": "kernel", "name": "k"<"`, kernel)
+	for _, trace := range []string{trace, strings.ReplaceAll(trace, "\n", "\r\n")} {
+		got, err := Read(strings.NewReader(trace))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got.BrokenEvents != 6 || len(got.records) != 3+1 || got.records[3].Kind != activity.Gap || got.records[3].Value != 1 {
+			t.Errorf("%d broken events; records %+v", got.BrokenEvents, got.records)
+		}
+	}
+	// Damage could hide any number of kernels.
+	for _, damage := range []string{frame + "\"a\x00\x00", frame + `"a" ? ` + kernel, `"p?": ?`} {
+		if _, err := Read(strings.NewReader(asPyTorchLaysOut(kernel, damage, kernel))); err == nil || !strings.Contains(err.Error(), "malformed") {
+			t.Errorf("%q: got %v", damage, err)
+		}
+	}
+}
+
+func TestEventsAcrossBuffersAreWhole(t *testing.T) {
+	const kernel = `"ph": "X", "cat": "kernel", "name": "k", "pid": 0, "ts": 1, "dur": 2`
+	trace := asPyTorchLaysOut(kernel+`, "args": {"a": N/A}`, kernel)
+	trace = `{"baseTimeNanoseconds": 5000, "x": true, ` + trace[1:]
+	for before := range len(trace) {
+		got, err := Read(strings.NewReader(strings.Repeat(" ", firstBufferBytes-before) + trace))
+		if err != nil || len(got.records) != 2 || got.records[1].End != 8000 {
+			t.Fatalf("with %d bytes in the first buffer: %+v, %v", before, got, err)
 		}
 	}
 }
