@@ -129,6 +129,7 @@ func TestNames(t *testing.T) {
 		"void k<float>(float*) [clone .kd]":                                  "k<f32>",
 		"void k<f(int)::'lambda0'(c10::Half)>(int)":                          "k<f(f16)#2>",
 		"void k<(Mode)1, -2, 3ul, unsigned long long, float const*>(int)":    "k<1, -2, 3, u64, f32>",
+		"void _INTERNAL_8a1b2c3d_6_ops_cu_1f2e3d4c::k<float>(int)":           "k<f32>",
 		"void k<&(void op<double>(double))>(int)":                            "k<op<f64>>",
 		"std::enable_if<!(false), void>::type internal::gemvx::kernel<7>(P)": "gemvx::kernel<7>",
 		"void cub::CUB_200500_900_NS::DeviceScanKernel<long>(long*)":         "cub::DeviceScanKernel<i64>",

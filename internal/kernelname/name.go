@@ -14,7 +14,7 @@ var (
 	// launcherScopes are the libraries that have launchers.
 	launcherScopes = phrasesOf(`cutlass ck_tile thrust`)
 	// quietScopes are namespaces that say nothing of a kernel, or that change with a library's version.
-	quietScopes = phrasesOf(`^at$ ^native$ ^c10$ ^cuda$ ^std$ ^impl$ ^internal$ ^ops$ ^kernel$ ^kernels$ ^device$ detail$
+	quietScopes = phrasesOf(`^at$ ^native$ ^c10$ ^cuda$ ^std$ ^impl$ ^internal ^ops$ ^kernel$ ^kernels$ ^device$ detail$
 		^engines_precompiled$ ^tensor_operation$ ^v ns$`)
 	// adapters are template arguments that only pass on their own.
 	adapters = phrasesOf(`^gpu_kernel_impl_nocast$ ^gpu_index_kernel$ ^func_wrapper_t$ ^c$ ^integral_constant$ ^constant$`)

@@ -76,7 +76,7 @@ var rules = []rule{
 	is(activity.Elementwise, has(`act_and_mul silu_and_mul gelu_and_mul *rotary* rope mrope`),
 		lacks(`*gemm* *norm* attention fmha`)),
 	is(activity.Attention, has(`*attention* *attn* *fmha* mha mla sdpa flash_fwd flash_bwd ^flash ^pytorch_flash sage xqa mqa
-		batch_prefill batch_decode single_prefill single_decode prefill_with merge_state* ^reduce_segments$ compute_dot_do_o convert_dq_to
+		batch_prefill batch_decode single_prefill single_decode prefill_with merge_state* ^reduce_segments$ compute_dot_do_o convert_dq lean_reduction
 		fwd_kernel_stage1 fwd_kernel_stage2 fwd_grouped_kernel ^fwd_kernel$ ^bwd_kernel transform_bias_rescale_qkv delta_rule
 		selective_scan selective_state chunk_scan chunk_state state_passing chunk_fwd chunk_bwd`), lacks(`*norm* *softmax*`)),
 	is(activity.Layout, has(`nchw_to nhwc_to ncdhw_to ndhwc_to nchw2nhwc nhwc2nchw tensor_transform convert_tensor add_padding
@@ -109,7 +109,7 @@ var rules = []rule{
 	is(activity.Elementwise, has(`quant* dequant* qparam to_float cast cvt convert dropout gelu* silu* relu* swiglu* geglu* glu sigmoid tanh`)),
 	is(activity.Layout, has(`*transpose* permute* unpermute cat concat* *copy* memcpy* pad padding unfold roll flip slice split
 		reshape repeat pack unpack swizzle* shuffle bitcast`)),
-	is(activity.Elementwise, has(`elementwise element_wise pointwise ^wrapped activation* act add sub mul div multiply bias scale
+	is(activity.Elementwise, has(`elementwise element_wise elem_wise pointwise ^wrapped activation* act add sub mul div multiply bias scale
 		scal axpy* saxpy vecadd fill memset* set zero zeros clamp mask triu tril arange iota broadcast unary binary op_tensor
 		sub_tensor_op op_generic_tensor for_each parallel_for transform lstm gru rnn eigen_meta_kernel`)),
 	// PyTorch's run-time fuser joins the names of the operations in a kernel.

@@ -38,6 +38,7 @@ var examples = map[activity.Class]string{
 	activity.Attention: `cudnn_generated_fort_native_sdpa_sm90_flash_bprop_wgmma_f16_knob_26_64x64x128
 		void cudnn::fusion::compute_dot_do_o_specialized<true, 128>(int)
 		void cudnn::fusion::convert_dq_to_16bits<true>(int)
+		void cudnn::fusion::rearrange_n_convert_dq<true>(int)
 		void pytorch_flash::flash_bwd_dq_dk_dv_loop_seqk_parallel_kernel<Traits>(Params)
 		void pytorch_flash::flash_bwd_convert_dq_kernel<Traits>(Params)
 		fmha_cutlassF_bf16_aligned_64x128_rf_sm80(Params)
