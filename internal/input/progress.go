@@ -22,8 +22,7 @@ func newProgress(out io.Writer, size int64) *progress {
 	}
 	return &progress{progressbar.NewOptions64(size,
 		progressbar.OptionSetWriter(out), progressbar.OptionSetDescription("reading"), progressbar.OptionSetWidth(30),
-		progressbar.OptionShowBytes(true), progressbar.OptionThrottle(100*time.Millisecond),
-		progressbar.OptionClearOnFinish())}
+		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())}
 }
 
 func (p *progress) Write(data []byte) (int, error) {

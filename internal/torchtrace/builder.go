@@ -15,7 +15,7 @@ type builder struct {
 	process activity.Process
 	names   nameTable
 	// records holds work and calls, and ranges holds each range as one RangeBegin that lasts until its end.
-	records, ranges []activity.Record
+	records, ranges pile
 	work, devices   int
 	// malformed counts the GPU work without usable times.
 	malformed uint64
@@ -28,6 +28,32 @@ type builder struct {
 	scratch       []byte
 }
 
+// pile gathers records in pieces. One growing slice would leave several times its size in garbage.
+type pile struct {
+	pieces [][]activity.Record
+	count  int
+}
+
+func (p *pile) add(r activity.Record) {
+	const pieceRecords = 4096
+	if p.count%pieceRecords == 0 {
+		p.pieces = append(p.pieces, make([]activity.Record, 0, pieceRecords))
+	}
+	last := &p.pieces[len(p.pieces)-1]
+	*last = append(*last, r)
+	p.count++
+}
+
+// take empties the pile into one slice, with room for some more records.
+func (p *pile) take(room int) []activity.Record {
+	records := make([]activity.Record, 0, p.count+room)
+	for _, piece := range p.pieces {
+		records = append(records, piece...)
+	}
+	*p = pile{}
+	return records
+}
+
 func newBuilder() *builder {
 	return &builder{
 		process:       activity.Process{Tracer: "PyTorch profiler"},
@@ -38,7 +64,7 @@ func newBuilder() *builder {
 }
 
 func (b *builder) add(e *event) error {
-	if len(b.records)+2*len(b.ranges) >= maxRecords {
+	if b.records.count+2*b.ranges.count >= maxRecords {
 		return pastLimit("it has more than %d million GPU events, calls and range marks", maxRecords/1_000_000)
 	}
 	r := activity.Record{Start: e.start, End: e.start + e.duration, Lane: uint32(e.tid), Correlation: uint32(e.correlation)}
@@ -94,7 +120,7 @@ func (b *builder) addWork(e *event, r activity.Record) (err error) {
 		r.Kind = activity.Kernel
 		r.Name, err = b.names.index(e.name)
 	}
-	b.records = append(b.records, r)
+	b.records.add(r)
 	return err
 }
 
@@ -104,7 +130,7 @@ func (b *builder) addCall(e *event, r activity.Record) {
 		return
 	}
 	r.Kind, r.Detail = activity.Call, uint8(call)
-	b.records = append(b.records, r)
+	b.records.add(r)
 	b.process.PID = int(e.pid)
 	switch {
 	case r.Correlation == 0:
@@ -119,7 +145,7 @@ func (b *builder) addRange(e *event, r activity.Record) (err error) {
 	b.scratch, r.Value = maskNumbers(b.scratch[:0], e.name)
 	r.Kind = activity.RangeBegin
 	r.Name, err = b.names.rangeIndex(b.scratch)
-	b.ranges = append(b.ranges, r)
+	b.ranges.add(r)
 	return err
 }
 
@@ -127,12 +153,13 @@ func (b *builder) finish() (*Trace, error) {
 	if b.work == 0 {
 		return nil, ErrNoGPUWork
 	}
-	b.records, b.ranges = b.rebase(b.records), b.rebase(b.ranges)
+	ranges := b.rebase(b.ranges.take(0))
+	records := b.rebase(b.records.take(2*len(ranges) + 1))
 	if b.malformed == uint64(b.work) {
 		return nil, fmt.Errorf(`none of the trace's %d GPU events has a usable time ("ts" and "dur")`, b.work)
 	}
-	b.completeWork()
-	records := inOrder(b.records, b.ranges)
+	b.completeWork(records)
+	records = inOrder(records, ranges)
 	started := records[0].Start
 	if b.malformed > 0 {
 		last := records[len(records)-1].Start
@@ -148,8 +175,8 @@ func (b *builder) finish() (*Trace, error) {
 func (b *builder) rebase(records []activity.Record) []activity.Record {
 	kept := records[:0]
 	for _, r := range records {
-		r.Start += b.header.baseTime
-		r.End += b.header.baseTime
+		r.Start += int64(b.header.baseTime)
+		r.End += int64(b.header.baseTime)
 		if r.Valid(activity.MaxNames) {
 			kept = append(kept, r)
 		} else if r.Kind.IsWork() {
@@ -161,13 +188,13 @@ func (b *builder) rebase(records []activity.Record) []activity.Record {
 
 // completeWork fills in what only the calls tell. Where the trace has no graph ids, launches that ran the same kernels
 // are taken for the same graph.
-func (b *builder) completeWork() {
+func (b *builder) completeWork(records []activity.Record) {
 	inUnnamedGraph := func(r *activity.Record) bool {
 		_, ok := b.graphLaunches[r.Correlation]
 		return ok && r.Kind.IsWork() && r.Graph == 0
 	}
-	for i := range b.records {
-		r := &b.records[i]
+	for i := range records {
+		r := &records[i]
 		if (r.Kind == activity.Copy || r.Kind == activity.Memset) && r.Value == 0 {
 			r.Value = b.sizes[r.Correlation]
 		}
@@ -178,8 +205,8 @@ func (b *builder) completeWork() {
 		}
 	}
 	graphs := map[uint64]uint32{}
-	for i := range b.records {
-		if r := &b.records[i]; inUnnamedGraph(r) {
+	for i := range records {
+		if r := &records[i]; inUnnamedGraph(r) {
 			content := b.graphLaunches[r.Correlation]
 			if graphs[content] == 0 {
 				graphs[content] = ^uint32(len(graphs)) // Counting down keeps clear of the trace's own ids.
@@ -195,7 +222,6 @@ func inOrder(records, ranges []activity.Record) []activity.Record {
 	slices.SortStableFunc(ranges, func(a, b activity.Record) int {
 		return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(b.End, a.End))
 	})
-	records = slices.Grow(records, 2*len(ranges))
 	for i, begin := range ranges {
 		end := activity.Record{Kind: activity.RangeEnd, Start: begin.End, End: begin.End, Lane: begin.Lane, Correlation: uint32(i + 1)}
 		begin.End, begin.Correlation = begin.Start, end.Correlation
@@ -230,8 +256,8 @@ func (b *builder) describeProcess(started int64) *activity.Process {
 	p.Started, p.Host = started, h.host
 	rank := -1
 	if h.distributed.Rank != nil && *h.distributed.Rank >= 0 {
-		rank = *h.distributed.Rank
-		p.Rank, p.WorldSize = &rank, h.distributed.WorldSize
+		rank = int(*h.distributed.Rank)
+		p.Rank, p.WorldSize = &rank, int(h.distributed.WorldSize)
 	}
 	id := fnv.New128a()
 	_, _ = fmt.Fprintln(id, p.Host, p.PID, rank, p.Started, b.work) // A hash takes every write.
@@ -245,7 +271,7 @@ func (b *builder) deviceTable() []activity.Device {
 		devices[i].UUID = fmt.Sprint("gpu", i)
 	}
 	for _, d := range b.header.devices {
-		if d.ID >= 0 && d.ID < len(devices) {
+		if d.ID >= 0 && d.ID < integer(len(devices)) {
 			devices[d.ID].Model = d.Name
 		}
 	}

@@ -62,4 +62,17 @@ scan:
 	return v
 }
 
+// integer is a whole number in JSON, also one that a tool has written again as 1.0 or "1".
+type integer int64
+
+func (n *integer) UnmarshalJSON(number []byte) error {
+	if string(number) == "null" {
+		return nil
+	}
+	if *n = integer(parseDecimal(bytes.Trim(number, `"`), 0)); *n == absent {
+		return strconv.ErrSyntax
+	}
+	return nil
+}
+
 func isDigit(c byte) bool { return '0' <= c && c <= '9' }

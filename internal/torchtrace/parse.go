@@ -1,7 +1,6 @@
 package torchtrace
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -10,15 +9,15 @@ import (
 
 // header is the fields beside the events.
 type header struct {
-	baseTime    int64
+	baseTime    integer
 	host        string
 	distributed struct {
-		Rank      *int `json:"rank"`
-		WorldSize int  `json:"world_size"`
+		Rank      *integer `json:"rank"`
+		WorldSize integer  `json:"world_size"`
 	}
 	devices []struct {
-		ID   int    `json:"id"`
-		Name string `json:"name"`
+		ID   integer `json:"id"`
+		Name string  `json:"name"`
 	}
 }
 
@@ -70,8 +69,7 @@ func (p *parser) field(quotedKey []byte) error {
 	h, ok := &p.out.header, true
 	switch key {
 	case "baseTimeNanoseconds":
-		h.baseTime = parseDecimal(bytes.Trim(value, `"`), 0)
-		ok = h.baseTime != absent
+		ok = json.Unmarshal(value, &h.baseTime) == nil
 	case "host_name":
 		ok = json.Unmarshal(value, &h.host) == nil
 	case "distributedInfo":

@@ -73,8 +73,8 @@ func TestCurrentFormatWithItsTimeBaseLast(t *testing.T) {
 		{"ph":"X","cat":"gpu_memcpy","name":"Memcpy DtoH (Device -> Pageable)","ts":11,"dur":1,"args":{"device":1,"stream":3,"bytes":64}},
 		{"ph":"X","cat":"gpu_memset","name":"Memset (Device)","ts":12,"dur":0,"args":{"device":0,"stream":3,"bytes":8}},
 		{"name":"process_name","ph":"M","pid":9,"tid":0,"args":{"name":"python"}}],
-		"deviceProperties":[{"id":1,"name":"H100"},{"id":5,"name":"unused"}], "host_name":"node",
-		"distributedInfo":{"rank":3,"world_size":8}, "baseTimeNanoseconds":1711964646000000001}`,
+		"deviceProperties":[{"id":1.0,"name":"H100"},{"id":5,"name":"unused"}], "host_name":"node",
+		"distributedInfo":{"rank":"3","world_size":8}, "baseTimeNanoseconds":1711964646000000001}`,
 		activity.Batch{
 			Process: &activity.Process{PID: 9, Host: "node", Command: "python", Started: base + 1000, Rank: new(3), WorldSize: 8},
 			Devices: []activity.Device{{UUID: "gpu0"}, {UUID: "gpu1", Model: "H100"}},
