@@ -19,12 +19,12 @@ type Window struct {
 
 	// Work after delivered may be missing, and the window has a Gap there.
 	delivered int64
-	process *activity.Process
-	devices []activity.Device
-	names   []string
-	blocks  [][]byte
-	next    int
-	records []activity.Record
+	process   *activity.Process
+	devices   []activity.Device
+	names     []string
+	blocks    [][]byte
+	next      int
+	records   []activity.Record
 }
 
 // Window copies a stretch of the log.

@@ -1,0 +1,46 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/pflag"
+
+	"github.com/gpuspan/gpuspan/agent"
+)
+
+// addAgentFlags adds the flags of every command that hosts an agent.
+func addAgentFlags(flags *pflag.FlagSet, config *agent.Config) {
+	config.History = cmp.Or(config.History, agent.DefaultHistory)
+	config.CaptureLimit = cmp.Or(config.CaptureLimit, agent.DefaultCaptureLimit)
+	flags.StringVar(&config.Control, "control", agent.DefaultControl,
+		"where top and capture find the agent: an `address`, which is a socket's path, @group or off")
+	flags.Var((*byteSize)(&config.History), "history",
+		"memory for the recent records that traces and captures are made from; one process gets an eighth")
+	flags.StringVar(&config.CaptureDir, "capture-dir", "", "save stalls and very slow steps in this `folder`")
+	flags.Var((*byteSize)(&config.CaptureLimit), "capture-limit",
+		"disk space for --capture-dir; the oldest captures are deleted")
+	flags.Float64Var(&config.CaptureSlowFactor, "capture-slow-factor", agent.DefaultCaptureSlowFactor,
+		"save a step that takes this many times as long as usual")
+}
+
+// addControlFlag adds the flag of every command that talks to agents.
+func addControlFlag(flags *pflag.FlagSet) *string {
+	return flags.String("control", agent.DefaultControl, "the `address` that the agents were given: a socket's path or @group")
+}
+
+// byteSize is a flag's value, such as 64MiB or 2GB.
+type byteSize uint64
+
+func (b *byteSize) String() string { return humanize.IBytes(uint64(*b)) }
+func (b *byteSize) Type() string   { return "size" }
+
+func (b *byteSize) Set(value string) error {
+	n, err := humanize.ParseBytes(value)
+	if err != nil || n == 0 {
+		return errors.New("write a size above zero, such as 64MiB or 2GB")
+	}
+	*b = byteSize(n)
+	return nil
+}

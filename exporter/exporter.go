@@ -1,0 +1,143 @@
+// Package exporter sends aggregates over OTLP, as metrics and as short traces. The standard OTEL_* variables
+// configure it. It keeps time by the records, never by the clock, so a recording exports as its live run did.
+package exporter
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
+
+	"github.com/gpuspan/gpuspan/activity"
+	"github.com/gpuspan/gpuspan/buckets"
+	"github.com/gpuspan/gpuspan/internal/history"
+)
+
+const scopeName = "gpuspan"
+
+// Exporter sends for all processes. It is safe for concurrent use.
+type Exporter struct {
+	interval time.Duration
+	// These are nil for a signal that is off.
+	sendMetrics func(*metricdata.ResourceMetrics)
+	sendSpans   func(*tracepb.ResourceSpans)
+	senders     []*sender
+}
+
+// New returns an exporter, or nil when the environment names no endpoint or turns export off. It contacts nothing.
+func New(log *slog.Logger) (*Exporter, error) {
+	metrics, metricsErr := destinationOf(metricSignal)
+	traces, tracesErr := destinationOf(traceSignal)
+	if err := cmp.Or(metricsErr, tracesErr); err != nil || metrics == nil && traces == nil {
+		return nil, err
+	}
+	const intervalVariable = "OTEL_METRIC_EXPORT_INTERVAL"
+	interval, err := milliseconds(intervalVariable, getenv(intervalVariable))
+	if err != nil {
+		return nil, err
+	}
+	e := &Exporter{interval: cmp.Or(interval, defaultInterval)}
+	if metrics != nil {
+		var client sdkmetric.Exporter
+		if client, err = metrics.metricClient(); err != nil {
+			return nil, err
+		}
+		s := newSender(metrics, log, client.Shutdown)
+		e.senders = append(e.senders, s)
+		e.sendMetrics = func(m *metricdata.ResourceMetrics) {
+			s.send(func(ctx context.Context) error { return client.Export(ctx, m) })
+		}
+	}
+	if traces != nil {
+		var client otlptrace.Client
+		if client, err = traces.traceClient(); err != nil {
+			return nil, cmp.Or(err, e.Shutdown(context.Background()))
+		}
+		s := newSender(traces, log, client.Stop)
+		e.senders = append(e.senders, s)
+		e.sendSpans = func(spans *tracepb.ResourceSpans) {
+			s.send(func(ctx context.Context) error { return client.UploadTraces(ctx, []*tracepb.ResourceSpans{spans}) })
+		}
+	}
+	return e, nil
+}
+
+// Interval is the time between a process's metric points.
+func (e *Exporter) Interval() time.Duration { return e.interval }
+
+// WaitForRoom holds back a source that can wait until the endpoints have caught up. It returns an error once an
+// export has been lost.
+func (e *Exporter) WaitForRoom() error {
+	for _, s := range e.senders {
+		s.waitForRoom()
+	}
+	return e.err()
+}
+
+// Shutdown sends what is queued. It gives up on an endpoint that accepts nothing for two seconds. The error, if any
+// export was ever lost, is one line with the cause and the remedy. Call it once.
+func (e *Exporter) Shutdown(ctx context.Context) error {
+	var closing sync.WaitGroup
+	for _, s := range e.senders {
+		closing.Go(func() { s.close(ctx) })
+	}
+	closing.Wait()
+	return e.err()
+}
+
+func (e *Exporter) err() (err error) {
+	for _, s := range e.senders {
+		err = cmp.Or(err, s.err())
+	}
+	return err
+}
+
+// Process exports one process. It is not safe for concurrent use, and never waits for an endpoint.
+type Process struct {
+	meter  *meter
+	tracer *tracer
+}
+
+// Open starts the export of a process, with a zero point at the given time. Traces are made from its log.
+func (e *Exporter) Open(process *activity.Process, start int64, log *history.Log) *Process {
+	p, attributes := &Process{}, resourceOf(process)
+	if e.sendMetrics != nil {
+		p.meter = newMeter(process, attributes, start, e.interval, e.sendMetrics)
+	}
+	if e.sendSpans != nil {
+		p.tracer = newTracer(process, attributes, log, e.sendSpans)
+	}
+	return p
+}
+
+// Step takes the steps that buckets.Config.OnStep gives.
+func (p *Process) Step(device uint16, s buckets.Step) {
+	if p.tracer != nil {
+		p.tracer.device(device).addStep(s)
+	}
+}
+
+// Range takes the ranges that buckets.Config.OnRange gives.
+func (p *Process) Range(r buckets.RangeSpan) {
+	if p.tracer != nil {
+		p.tracer.addRange(r)
+	}
+}
+
+// Update sends whatever is due. It wants a snapshot for about each second of the process's time, or each Interval if
+// that is shorter, and the one that has Ended.
+func (p *Process) Update(s *buckets.Snapshot) {
+	var exemplars []exemplar
+	if p.tracer != nil {
+		exemplars = p.tracer.update(s)
+	}
+	if p.meter != nil {
+		p.meter.update(s, exemplars)
+	}
+}

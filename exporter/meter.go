@@ -1,0 +1,257 @@
+package exporter
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/sdk/instrumentation"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+	"go.opentelemetry.io/otel/sdk/resource"
+
+	"github.com/gpuspan/gpuspan/activity"
+	"github.com/gpuspan/gpuspan/buckets"
+)
+
+const (
+	// Prometheus keeps one sample of a series in a millisecond, and counts a series as active for lookBack after its
+	// last.
+	millisecond = int64(time.Millisecond)
+	lookBack    = int64(5 * time.Minute)
+	// headroom is kept in the budget for series that have yet to appear.
+	headroom = 15
+	// replacementCost is the most series that one change in a heaviest set adds.
+	replacementCost = 3
+)
+
+// exemplar leads from a series to a span.
+type exemplar struct {
+	seriesKey
+	time, value     int64
+	traceID, spanID []byte
+}
+
+// meter turns one process's snapshots into metric points.
+type meter struct {
+	resource *resource.Resource
+	// rank is empty outside a distributed job.
+	rank     string
+	interval int64
+	send     func(*metricdata.ResourceMetrics)
+
+	// last is the time of the latest point, and due that of the next.
+	last, due int64
+	stalls    stallState
+	series    map[seriesKey]*series
+	ranges    *heaviest
+	devices   map[uint16]*deviceSets
+	exemplars map[seriesKey][]exemplar
+}
+
+type series struct {
+	attributes attribute.Set
+	// first and last are the times of its points.
+	first, last int64
+	value       int64
+}
+
+// stallState changes when a stall begins or clears.
+type stallState struct{ all, ongoing uint64 }
+
+func newMeter(p *activity.Process, attributes attribute.Set, start int64, interval time.Duration,
+	send func(*metricdata.ResourceMetrics),
+) *meter {
+	m := &meter{
+		resource: resource.NewSchemaless(attributes.ToSlice()...), interval: int64(interval), send: send,
+		due: start + int64(interval), series: map[seriesKey]*series{}, ranges: newHeaviest(rangeSlots),
+		devices: map[uint16]*deviceSets{}, exemplars: map[seriesKey][]exemplar{},
+	}
+	if p.Rank != nil {
+		m.rank = strconv.Itoa(*p.Rank)
+	}
+	m.export(m.read(&buckets.Snapshot{Process: p}), start)
+	return m
+}
+
+func (m *meter) update(s *buckets.Snapshot, exemplars []exemplar) {
+	for _, e := range exemplars {
+		m.exemplars[e.seriesKey] = append(m.exemplars[e.seriesKey], e)
+	}
+	var stalls stallState
+	for i := range s.Devices {
+		if stalls.all += s.Devices[i].StallCount; latestStall(&s.Devices[i]).Ongoing {
+			stalls.ongoing++
+		}
+	}
+	if !s.Ended && s.Sealed < m.due && stalls == m.stalls {
+		return
+	}
+	// A point is dated by the time that it covers, so that the rates of the states add up to one.
+	now := max(s.Sealed, m.last+2*millisecond)
+	m.stalls = stalls
+	if now >= m.due {
+		m.due = now + m.interval - (now-m.due)%m.interval
+	}
+	samples := m.read(s)
+	// rate() sees only what a series gains between two samples, so each begins with a zero.
+	var zeros []sample
+	for _, s := range samples {
+		if m.series[s.seriesKey] == nil {
+			zeros = append(zeros, sample{seriesKey: s.seriesKey, histogram: &buckets.Histogram{}})
+		}
+	}
+	if len(zeros) > 0 {
+		m.export(zeros, m.last+millisecond)
+	}
+	m.export(samples, now)
+	clear(m.exemplars)
+}
+
+// read returns the samples to export, those of each metric together.
+func (m *meter) read(s *buckets.Snapshot) []sample {
+	maps.DeleteFunc(m.series, func(_ seriesKey, s *series) bool { return s.last < m.last-lookBack })
+	room := max(1, len(s.Devices))*seriesBudget - headroom - len(m.series)
+	mayReplace := func() bool {
+		room -= replacementCost
+		return room >= 0
+	}
+	for i := range s.Devices {
+		d := &s.Devices[i]
+		if m.devices[d.Index] == nil {
+			m.devices[d.Index] = newDeviceSets()
+		}
+		m.devices[d.Index].update(d, mayReplace)
+	}
+	m.ranges.update(rangeThings(s.Ranges), mayReplace)
+
+	var samples []sample
+	for i := range metrics {
+		r := reading{snapshot: s, ranges: m.ranges, metric: &metrics[i]}
+		if r.metric.perProcess {
+			r.metric.read(&r)
+		} else {
+			for i := range s.Devices {
+				r.device, r.sets = &s.Devices[i], m.devices[s.Devices[i].Index]
+				r.metric.read(&r)
+			}
+		}
+		for _, s := range r.samples {
+			if s.value != 0 || r.metric.always || m.series[s.seriesKey] != nil {
+				samples = append(samples, s)
+			}
+		}
+		if r.metric.kind == gauge {
+			samples = m.appendCleared(samples, &r)
+		}
+	}
+	return samples
+}
+
+// appendCleared appends a zero for each series of a gauge that has just gone. Its last value would linger otherwise.
+func (m *meter) appendCleared(samples []sample, r *reading) []sample {
+	for key, s := range m.series {
+		if key.metric == r.metric.name && s.value != 0 &&
+			!slices.ContainsFunc(r.samples, func(s sample) bool { return s.seriesKey == key }) {
+			samples = append(samples, sample{seriesKey: key})
+		}
+	}
+	return samples
+}
+
+func (m *meter) export(samples []sample, now int64) {
+	m.last = now
+	scope := metricdata.ScopeMetrics{Scope: instrumentation.Scope{Name: scopeName}}
+	for i := range metrics {
+		def, n := &metrics[i], 0
+		for n < len(samples) && samples[n].metric == def.name {
+			n++
+		}
+		if n > 0 {
+			scope.Metrics = append(scope.Metrics, metricdata.Metrics{
+				Name: def.name, Description: def.help, Unit: def.unit, Data: m.data(def, samples[:n]),
+			})
+		}
+		samples = samples[n:]
+	}
+	m.send(&metricdata.ResourceMetrics{Resource: m.resource, ScopeMetrics: []metricdata.ScopeMetrics{scope}})
+}
+
+func (m *meter) data(def *metric, samples []sample) metricdata.Aggregation {
+	points := make([]metricdata.DataPoint[float64], len(samples))
+	for i, s := range samples {
+		points[i] = m.point(def, s)
+	}
+	switch def.kind {
+	case counter:
+		return metricdata.Sum[float64]{DataPoints: points, Temporality: metricdata.CumulativeTemporality, IsMonotonic: true}
+	case gauge:
+		return metricdata.Gauge[float64]{DataPoints: points}
+	default:
+		data := metricdata.ExponentialHistogram[float64]{Temporality: metricdata.CumulativeTemporality}
+		for i, p := range points {
+			data.DataPoints = append(data.DataPoints, histogramPoint(def, p, samples[i].histogram))
+		}
+		return data
+	}
+}
+
+func (m *meter) point(def *metric, s sample) metricdata.DataPoint[float64] {
+	known := m.series[s.seriesKey]
+	if known == nil {
+		known = &series{attributes: m.attributes(def, s.seriesKey), first: m.last}
+		m.series[s.seriesKey] = known
+	}
+	known.last, known.value = m.last, s.value
+	p := metricdata.DataPoint[float64]{
+		Attributes: known.attributes, StartTime: time.Unix(0, known.first), Time: time.Unix(0, m.last), Value: def.scale(s.value),
+	}
+	if s.value == 0 {
+		return p
+	}
+	exemplars := m.exemplars[s.seriesKey]
+	slices.SortFunc(exemplars, func(a, b exemplar) int { return cmp.Compare(a.time, b.time) })
+	for _, e := range exemplars {
+		p.Exemplars = append(p.Exemplars, metricdata.Exemplar[float64]{
+			Time: time.Unix(0, e.time), Value: def.scale(e.value), TraceID: e.traceID, SpanID: e.spanID,
+		})
+	}
+	return p
+}
+
+func (m *meter) attributes(def *metric, key seriesKey) attribute.Set {
+	var attributes []attribute.KeyValue
+	add := func(name, value string) {
+		if value != "" {
+			attributes = append(attributes, attribute.String(name, shorten(value, maxLabel)))
+		}
+	}
+	add("rank", m.rank)
+	add("gpu", key.gpu)
+	for i, name := range def.labels {
+		add(name, key.labels[i])
+	}
+	return attribute.NewSet(attributes...)
+}
+
+func histogramPoint(def *metric, p metricdata.DataPoint[float64], h *buckets.Histogram,
+) metricdata.ExponentialHistogramDataPoint[float64] {
+	point := metricdata.ExponentialHistogramDataPoint[float64]{
+		Attributes: p.Attributes, StartTime: p.StartTime, Time: p.Time, Exemplars: p.Exemplars,
+		Count: h.Count, Sum: def.scale(h.Sum), Scale: buckets.HistogramScale, ZeroCount: h.Zeros,
+		PositiveBucket: metricdata.ExponentialBucket{Offset: h.Offset, Counts: h.Counts},
+	}
+	if h.Count > 0 {
+		point.Min, point.Max = metricdata.NewExtrema(def.scale(h.Min)), metricdata.NewExtrema(def.scale(h.Max))
+	}
+	return point
+}
+
+func (def *metric) scale(value int64) float64 {
+	if def.unit == seconds || def.unit == ratio {
+		return float64(value) / 1e9
+	}
+	return float64(value)
+}
