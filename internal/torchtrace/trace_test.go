@@ -130,21 +130,21 @@ func TestRangesNestWhenTimesTie(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	var order string
+	var order strings.Builder
 	names := map[uint32]string{}
 	for _, r := range got.Records {
 		switch r.Kind {
 		case activity.RangeBegin:
 			names[r.Correlation] = got.Names[r.Name-1]
-			order += "<" + names[r.Correlation] + ">"
+			order.WriteString("<" + names[r.Correlation] + ">")
 		case activity.RangeEnd:
-			order += "</" + names[r.Correlation] + ">"
+			order.WriteString("</" + names[r.Correlation] + ">")
 		default:
-			order += "."
+			order.WriteString(".")
 		}
 	}
-	if want := "<outer><inner></inner><last></last></outer><next><empty></empty>.</next>."; order != want {
-		t.Errorf("got %s, want %s", order, want)
+	if want := "<outer><inner></inner><last></last></outer><next><empty></empty>.</next>."; order.String() != want {
+		t.Errorf("got %s, want %s", order.String(), want)
 	}
 }
 
