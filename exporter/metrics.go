@@ -2,9 +2,11 @@ package exporter
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/gpuspan/gpuspan/activity"
 	"github.com/gpuspan/gpuspan/buckets"
+	"github.com/gpuspan/gpuspan/internal/findings"
 )
 
 // seriesBudget is the most series of a process for each GPU that it uses. The slots are what fits in it.
@@ -154,6 +156,18 @@ var metrics = []metric{
 		read: func(r *reading) {
 			if stall := latestStall(r.device); stall.Ongoing {
 				r.value(stall.End-stall.Start, stall.Stuck, stall.LastFinished)
+			}
+		},
+	}, {
+		name: "gpuspan.finding.share", kind: gauge, unit: ratio, labels: []string{"kind"}, series: 5,
+		help: "Share of time at stake in each finding. It drops to zero when the finding goes, and then ends.",
+		read: func(r *reading) {
+			var kinds []string
+			for _, f := range findings.Of(r.snapshot, r.device) {
+				if !slices.Contains(kinds, f.Kind) {
+					kinds = append(kinds, f.Kind)
+					r.value(int64(f.Share*1e9), f.Kind)
+				}
 			}
 		},
 	}, {

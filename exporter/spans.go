@@ -7,6 +7,7 @@ import (
 
 	"github.com/gpuspan/gpuspan/activity"
 	"github.com/gpuspan/gpuspan/buckets"
+	"github.com/gpuspan/gpuspan/internal/findings"
 	"github.com/gpuspan/gpuspan/internal/text"
 )
 
@@ -41,6 +42,9 @@ func (s span) standing(snapshot *buckets.Snapshot, d *buckets.Device) {
 	s.count("collectives.finished", d.CollectivesFinished)
 	for reason, n := range snapshot.Lost {
 		s.count("records.lost."+activity.Reason(reason).String(), n)
+	}
+	for i, f := range findings.Of(snapshot, d) {
+		s.text(fmt.Sprint("finding.", i+1), f.Text)
 	}
 }
 

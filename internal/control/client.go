@@ -49,7 +49,7 @@ func isMalformed(p Process) bool {
 			}
 		}
 	}
-	return p.Process == nil
+	return p.Process == nil || len(p.Findings) != len(p.Devices)
 }
 
 // Captured is one agent's part of a capture.

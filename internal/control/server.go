@@ -17,6 +17,7 @@ import (
 
 	"github.com/gpuspan/gpuspan/activity"
 	"github.com/gpuspan/gpuspan/buckets"
+	"github.com/gpuspan/gpuspan/internal/findings"
 	"github.com/gpuspan/gpuspan/internal/history"
 	"github.com/gpuspan/gpuspan/internal/recording"
 )
@@ -50,6 +51,8 @@ type Capture struct {
 // Process is a running process, as top shows it. Its kernels have no symbols or histograms.
 type Process struct {
 	buckets.Snapshot
+	// Findings has an entry for each of Devices.
+	Findings [][]findings.Finding
 }
 
 // Compare orders processes by rank, those without one last, and then by start.
@@ -131,6 +134,7 @@ func (s *Server) processes(w http.ResponseWriter, _ *http.Request, caller Caller
 		p := Process{Snapshot: *snapshot}
 		for i := range snapshot.Devices {
 			d := &snapshot.Devices[i]
+			p.Findings = append(p.Findings, findings.Of(snapshot, d))
 			for k := range d.Kernels {
 				d.Kernels[k].Symbol, d.Kernels[k].Durations = "", buckets.Histogram{}
 			}
