@@ -1,0 +1,172 @@
+package launch
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Task is this process's place in a job.
+type Task struct {
+	Host, Job, Rank, PID string
+	// Several says that other tasks were started with the same command line.
+	Several bool
+}
+
+// ThisTask reads what torchrun, Slurm and MPI launchers tell their tasks.
+func ThisTask() Task {
+	first := func(variables ...string) string {
+		for _, variable := range variables {
+			// torchrun's default run id is "none".
+			if value := os.Getenv(variable); value != "" && value != "none" {
+				return value
+			}
+		}
+		return ""
+	}
+	host, _ := os.Hostname()
+	t := Task{Host: host, Job: cmp.Or(first("GPUSPAN_JOB", "SLURM_JOB_ID", "RAY_JOB_ID", "TORCHELASTIC_RUN_ID"), "local"), PID: strconv.Itoa(os.Getpid())}
+	// Each launcher's rank goes with its own size: a torchrun of one process can run in each of many Slurm tasks.
+	// SLURM_NTASKS would not do, as it is also set in a batch script, which runs once.
+	for _, launcher := range [][2]string{
+		{"RANK", "WORLD_SIZE"},
+		{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+		{"PMI_RANK", "PMI_SIZE"},
+		{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+	} {
+		rank := os.Getenv(launcher[0])
+		if size, _ := strconv.Atoi(os.Getenv(launcher[1])); size > 1 && rank != "" {
+			t.Rank, t.Several = rank, true
+			return t
+		}
+		t.Rank = cmp.Or(t.Rank, rank)
+	}
+	t.Rank = cmp.Or(t.Rank, "0")
+	return t
+}
+
+var placeholder = regexp.MustCompile(`\{[a-z]+\}`)
+
+// expand replaces {host}, {job}, {rank} and {pid} in a path.
+func (t Task) expand(pattern string) (string, error) {
+	values := map[string]string{"{host}": t.Host, "{job}": t.Job, "{rank}": t.Rank, "{pid}": t.PID}
+	var err error
+	path := placeholder.ReplaceAllStringFunc(pattern, func(name string) string {
+		value, ok := values[name]
+		if !ok {
+			err = fmt.Errorf("%s: unknown placeholder %s; use {host}, {job}, {rank} or {pid}", pattern, name)
+		}
+		return strings.ReplaceAll(value, "/", "_")
+	})
+	return path, err
+}
+
+// withSuffix puts a suffix before a path's extension.
+func withSuffix(path, suffix string) string {
+	extension := filepath.Ext(path)
+	return strings.TrimSuffix(path, extension) + suffix + extension
+}
+
+// Create opens an empty file for each pattern, and gives nil for an empty pattern. If one cannot be written, all are
+// left as they were.
+//
+// No two tasks get the same file. Where there are several, a pattern without {rank} has the rank added; and a file that
+// another run is still writing is left to it, in favour of a name with the host and pid added.
+func (t Task) Create(patterns ...string) ([]*os.File, error) {
+	outputs := make([]output, len(patterns))
+	for i, pattern := range patterns {
+		var err error
+		if outputs[i], err = t.open(pattern); err != nil {
+			for _, o := range outputs[:i] {
+				o.abandon()
+			}
+			return nil, err
+		}
+	}
+	files := make([]*os.File, len(outputs))
+	for i, o := range outputs {
+		files[i] = o.file
+		if o.regular {
+			if err := o.file.Truncate(0); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return files, nil
+}
+
+// output is a file that has been opened, and not yet changed.
+type output struct {
+	file         *os.File
+	regular, new bool
+}
+
+func (t Task) open(pattern string) (output, error) {
+	if pattern == "" {
+		return output{}, nil
+	}
+	if strings.HasPrefix(pattern, "-") {
+		return output{}, fmt.Errorf("%q is not a file name; write ./%s if it is meant as one", pattern, pattern)
+	}
+	path, err := t.expand(pattern)
+	if err != nil {
+		return output{}, err
+	}
+	if placeholder.MatchString(filepath.Dir(pattern)) {
+		if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+			return output{}, err
+		}
+	}
+	if isStream(path) {
+		file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+		return output{file: file}, err
+	}
+	if t.Several && !strings.Contains(pattern, "{rank}") {
+		path = withSuffix(path, ".rank"+strings.ReplaceAll(t.Rank, "/", "_"))
+	}
+	o, err := openLocked(path)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return openLocked(withSuffix(path, "."+t.Host+"-"+t.PID))
+	}
+	return o, err
+}
+
+// isStream reports whether the path names a pipe, a device or an open descriptor, which is written to as it is.
+func isStream(path string) bool {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return true
+	}
+	return slices.ContainsFunc([]string{"/dev/std", "/dev/fd/", "/proc/self/fd/"}, func(prefix string) bool {
+		return strings.HasPrefix(path, prefix)
+	})
+}
+
+func openLocked(path string) (output, error) {
+	_, statErr := os.Lstat(path)
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o666)
+	if err != nil {
+		return output{}, err
+	}
+	// Some shared file systems have no locks, and fail in other ways.
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+		_ = file.Close()
+		return output{}, fmt.Errorf("another run is writing %s: %w", path, err)
+	}
+	return output{file: file, regular: true, new: errors.Is(statErr, fs.ErrNotExist)}, nil
+}
+
+func (o output) abandon() {
+	if o.new {
+		_ = os.Remove(o.file.Name())
+	}
+	_ = o.file.Close()
+}
