@@ -22,7 +22,7 @@ import (
 )
 
 // BenchmarkReportOfAGigabyteTrace runs the built command and Python's json.load in turn on one file. Python needs
-// about 6 GB of memory.
+// about 4 GiB of memory.
 func BenchmarkReportOfAGigabyteTrace(b *testing.B) {
 	const kernelsPerCopy = 2700
 	trace, binary := filepath.Join(b.TempDir(), "trace.json"), filepath.Join(b.TempDir(), "gpuspan")

@@ -133,6 +133,27 @@ func TestACutRecordingIsReadWithAWarning(t *testing.T) {
 	}
 }
 
+func TestTimeThatACutRecordingCannotVouchForIsNotIdle(t *testing.T) {
+	const t0 = 1_800_000_000e9
+	kernels := []activity.Record{
+		{Kind: activity.Kernel, Start: t0, End: t0 + 1e9}, {Kind: activity.Kernel, Start: t0 + 4e9, End: t0 + 5e9},
+	}
+	for idle, records := range map[int64][]activity.Record{
+		0:   kernels,
+		1e9: append(kernels, activity.Record{Kind: activity.Watermark, Start: t0 + 2e9, End: t0 + 2e9}),
+	} {
+		var file bytes.Buffer
+		w, err := recording.NewWriter(&file)
+		must(t, err)
+		must(t, errors.Join(w.Write(&activity.Batch{Process: &activity.Process{}, Records: records}), w.Flush()))
+		snapshots, _, err := load(oneFile(t, file.String()))
+		must(t, err)
+		if got := snapshots[0].Devices[0].Active; got.State[buckets.Idle] != idle || got.Unobserved[activity.AbruptEnd] != 3e9-idle {
+			t.Errorf("got %+v, want %d ns idle", got, idle)
+		}
+	}
+}
+
 func TestErrorsNameTheFileAndTheCause(t *testing.T) {
 	zipped, file := gzipped(t, trace(0)), recorded(t, oneFile(t, trace(0)))
 	for _, c := range [][2]string{
