@@ -31,22 +31,29 @@ const printable = (text) => text.replace(/[\p{Cc}\p{Cf}]/gu, (c) => "\\u" + c.co
 const TIME_UNITS = [["ns", 1, 1000], ["µs", 1e3, 1000], ["ms", 1e6, 1000], ["s", 1e9, 120], ["min", 60e9, 120], ["h", 3600e9, Infinity]];
 const SIZE_UNITS = [["B", 1, 1000], ["kB", 1e3, 1000], ["MB", 1e6, 1000], ["GB", 1e9, 1000], ["TB", 1e12, 1000], ["PB", 1e15, Infinity]];
 
+/** Is toFixed, but rounds an exact tie to even as Go does. */
+function fixed(value, decimals) {
+  const tie = Math.abs(value * 2 ** (decimals + 1)) % 2 === 1;
+  return (tie ? (2 * Math.round((value * 10 ** decimals) / 2)) / 10 ** decimals : value).toFixed(decimals);
+}
+
 function scaled(value, units) {
   const [name, size] = units.find(([, size, limit]) => Math.round(Math.abs(value) / size) < limit);
   const shown = Math.abs(value / size);
-  return `${(value / size).toFixed(size === 1 || shown >= 99.95 ? 0 : shown >= 9.995 ? 1 : 2)} ${name}`;
+  return `${fixed(value / size, size === 1 || shown >= 99.95 ? 0 : shown >= 9.995 ? 1 : 2)} ${name}`;
 }
 
 const duration = (ns) => scaled(ns, TIME_UNITS);
 const bytes = (n) => scaled(n, SIZE_UNITS);
 const bandwidth = (n, ns) => (n > 0 && ns > 0 ? bytes((n / ns) * 1e9) + "/s" : "–");
 const count = new Intl.NumberFormat("en-US").format;
+const roughCount = new Intl.NumberFormat("en-US", {notation: "compact"}).format;
 
 function percent(part, whole) {
   if (!whole) return "–";
   if (part === 0 || part === whole) return part ? "100%" : "0%";
   const share = (100 * part) / whole;
-  return share < 0.05 ? "<0.1%" : share >= 99.95 && share <= 100 ? ">99.9%" : share.toFixed(1) + "%";
+  return share < 0.05 ? "<0.1%" : share >= 99.95 && share <= 100 ? ">99.9%" : fixed(share, 1) + "%";
 }
 
 /** The states in the order of buckets.State, each with its field in the report. */

@@ -43,7 +43,7 @@ async function main() {
     steps.draw();
   };
 
-  const showTimeline = () => timeline.show(byId("together").checked ? gpus : [current], current);
+  const showTimeline = () => timeline.show(byId("together").checked ? [current, ...gpus.filter((gpu) => gpu !== current)] : [current]);
   const choose = (gpu) => {
     current = gpu;
     showHeader(gpu, began + gpu.process.offset / 1e6);
@@ -59,7 +59,7 @@ async function main() {
   byId("together").onchange = showTimeline;
   byId("ranks").hidden = byId("together-label").hidden = gpus.length < 2;
   choose(gpus.find((gpu) => gpu.straggler || gpu.figures.stall_count > 0) ?? gpus[0]);
-  if (gpus.length > 1) showRanks(gpus, report.stragglers, {onPick: choose, isCurrent: (gpu) => gpu === current});
+  if (gpus.length > 1) showRanks(gpus, report.stragglers, {rows: 8, onPick: choose, isCurrent: (gpu) => gpu === current});
   return timeline;
 }
 

@@ -39,7 +39,7 @@ class RowPainter {
     });
   }
 
-  /** Each pixel is as opaque as it is busy, and has the colour of the slice in the middle of its busy time. */
+  /** Each pixel is as opaque as it is busy, and mixes the colours of its slices. */
   paint(g, row, scale, y, height, faintest = FAINTEST) {
     let i = firstAtLeast(row.end, scale.from, 0, row.length);
     const stop = firstAtLeast(row.start, scale.to, i, row.length);
@@ -56,13 +56,24 @@ class RowPainter {
       const last = firstAtLeast(row.start, to, i + 1, stop) - 1;
       const before = row.busy[i] + Math.max(0, from - row.start[i]);
       const busy = Math.max(0, row.busy[last + 1] - Math.max(0, row.end[last] - to) - before);
-      const middle = firstAtLeast(row.busy, before + busy / 2, i + 1, last + 1) - 1;
-      pixels[x] = this.colors[row.label[middle]] | ((255 * Math.min(1, faintest + ((1 - faintest) * busy) / step)) << 24);
+      pixels[x] = this.blend(row, i, last, before, busy) | (Math.round(255 * Math.min(1, faintest + ((1 - faintest) * busy) / step)) << 24);
       i = row.end[last] > to ? last : last + 1;
     }
     this.strip.getContext("2d").putImageData(this.image, 0, 0);
     g.imageSmoothingEnabled = false;
     g.drawImage(this.strip, scale.left, y, scale.width, height);
+  }
+
+  /** Averages the colours at eight even steps through some busy time, which the slices from first to last hold. */
+  blend(row, first, last, before, busy) {
+    if (first === last) return this.colors[row.label[first]];
+    let redAndBlue = 0, green = 0;
+    for (let n = 0.5; n < 8; n++) {
+      first = firstAtLeast(row.busy, before + (busy * n) / 8, first + 1, last + 1) - 1;
+      redAndBlue += this.colors[row.label[first]] & 0xff00ff;
+      green += this.colors[row.label[first]] & 0xff00;
+    }
+    return ((redAndBlue >> 3) & 0xff00ff) | ((green >> 3) & 0xff00);
   }
 
   /** Separates and names the slices that are wide enough. It skips ahead by pixels where they are not. */

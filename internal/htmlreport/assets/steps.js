@@ -43,10 +43,11 @@ class StepChart {
     this.pitch = Math.min((width - STEP_GUTTER) / this.bars.length, WIDEST_STEP);
     const merged = group * this.gpu.step_group;
     fill(byId("steps-hint"), merged > 1 && `Each bar is the slowest of ${count(merged)} steps. `,
-      "Click a bar to see that step on the timeline. A red dot marks an unusually slow step, a grey one warm-up, and a break a bar that is cut off.");
+      "Click a bar to see that step on the timeline. The dashed line is the median. Red dots mark unusually slow steps, grey dots warm-up, and a break a bar that is cut off.");
 
     const times = this.bars.map(stepTime).sort((a, b) => a - b);
     const tallest = Math.max(1, Math.min(times.at(-1), TALLEST_STEP * times[times.length >> 1]));
+    const median = this.gpu.figures.steps.median_ns;
     const floor = height - STEP_AXIS, pixelsPerNs = (floor - 14) / tallest, tick = roundStep(tallest / 4);
     for (let ns = 0; ns <= tallest; ns += tick) {
       g.fillStyle = color("rule");
@@ -62,6 +63,8 @@ class StepChart {
       g.fillStyle = color("muted");
       if (i % labelEvery === 0 && x < width - 40) g.fillText(count(merged > 1 ? i * merged + steps[0].number : step.number), x, height - 7);
     });
+    g.fillStyle = color("text");
+    for (let x = STEP_GUTTER; x < width; x += 7) g.fillRect(x, Math.round(floor - median * pixelsPerNs), 3, 1);
   }
 
   drawBar(g, step, x, width, floor, pixelsPerNs, cut) {

@@ -82,7 +82,7 @@ function showFindings(f) {
 function breakdown(parts, whole) {
   const line = (term, ns, estimated) => [term, el("dd", null, marked(estimated, duration(ns))), el("dd", null, marked(estimated, percent(ns, whole)))];
   return [stack(parts), el("dl.parts", null, parts.map((part) => [
-    line(el("dt", part.help && {title: part.help}, swatch(part.key), part.name, part.note && el("span.muted", null, " ", part.note)), part.ns),
+    line(el("dt", part.help && {title: part.help}, swatch(part.key), part.name, part.note && [" ", el("span.muted", null, part.note)]), part.ns),
     (part.details ?? []).filter(([, ns]) => ns > 0).map(([name, ns, estimated]) => line(el("dt.within", null, name), ns, estimated)),
   ]))];
 }
@@ -99,7 +99,7 @@ function showSplit(f) {
 
   const causes = largestFirst(f.idle).map(([key, ns]) => {
     const [name, help] = CAUSES[key] ?? [words(key)], gaps = f.idle_gaps[key];
-    return {key, ns, name, help, note: gaps > 0 && `${count(gaps)} × ${duration(ns / gaps)}`};
+    return {key, ns, name, help, note: gaps > 0 && `${roughCount(gaps)} × ${duration(ns / gaps)}`};
   });
   fill(byId("idle"), el("h2", null, "Why idle"), causes.length ? breakdown(causes, f.wall_ns) : el("p.muted", null, "The GPU was never seen idle."));
 }

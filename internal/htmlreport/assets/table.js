@@ -6,7 +6,7 @@ const FIRST_ROWS = 20, MORE_ROWS = 200;
  * A column has a title, a key(item) to sort by, a cell(item) that defaults to the key, and a kind that is its cells'
  * class. One without a key has a function for its title. Numbers sort downwards first.
  * Options: sortBy is a title, rows is how many to show at first, onPick(item) makes rows clickable,
- * isCurrent(item) marks a row, and detail(item) returns what to show under a marked row.
+ * isCurrent(item) marks a row and keeps it shown, and detail(item) returns what to show under a marked row.
  */
 class Table {
   items = [];
@@ -32,7 +32,8 @@ class Table {
   render() {
     const {key} = this.sortColumn, sign = this.descending ? -1 : 1;
     const sorted = this.items.toSorted((a, b) => sign * (key(a) < key(b) ? -1 : key(a) > key(b) ? 1 : 0));
-    const hidden = sorted.length - this.limit;
+    const shown = sorted.filter((item, i) => i < this.limit || this.options.isCurrent?.(item));
+    const hidden = sorted.length - shown.length;
     const more = () => {
       this.limit += MORE_ROWS;
       this.render();
@@ -40,7 +41,7 @@ class Table {
     fill(this.host,
       el("div.table", null, el("table", null,
         el("thead", null, el("tr", null, this.columns.map((column) => this.heading(column)))),
-        el("tbody", null, sorted.slice(0, this.limit).map((item) => this.row(item))))),
+        el("tbody", null, shown.map((item) => this.row(item))))),
       hidden > 0 && el("button.more", {onclick: more}, hidden > MORE_ROWS ? `Show ${MORE_ROWS} of ${count(hidden)} more` : `Show ${hidden} more`));
   }
 

@@ -21,9 +21,9 @@ class Timeline {
     this.scroller.addEventListener("scroll", () => this.redraw());
   }
 
-  /** Shows the tracks of some GPUs, under the overview of one. Each line is a heading, a split of time or a row. */
-  show(gpus, focus) {
-    this.focus = focus;
+  /** Shows the tracks of some GPUs, under the overview of the first. Each line is a heading, a split of time or a row. */
+  show(gpus) {
+    this.focus = gpus[0];
     this.lines = [];
     let y = 2;
     const add = (height, line) => {
@@ -52,7 +52,7 @@ class Timeline {
     this.explainOmissions(new Set(gpus.map((gpu) => gpu.process)));
     this.select(null);
     this.highlight(this.highlighted);
-    if (whole || this.to < this.first || this.from > this.last) this.view(this.first + (focus.process.from ?? 0), this.last);
+    if (whole || this.to < this.first || this.from > this.last) this.view(this.first + (this.focus.process.from ?? 0), this.last);
     else this.view(this.from, this.to);
   }
 
@@ -64,7 +64,7 @@ class Timeline {
       `The tracks hold ${count(total("shown"))} of ${count(total("slices"))} slices. `,
       from !== undefined && `To keep the page small, they cover only the last ${duration(Math.max(0, end - from))} of ${duration(end)}. `,
       crowded > 0 && `${count(crowded)} slices overlap more others than a track has rows. `,
-      "The split of time, the steps and all figures cover everything, and so does gpuspan report --perfetto.");
+      "All figures cover the whole run. For every slice, use ", el("code", null, "--perfetto"), ".");
   }
 
   get gutter() {
@@ -244,8 +244,12 @@ class Timeline {
       return;
     }
     g.fillStyle = color("muted");
-    g.fillText(fitted(g, line.name, scale.left - 6), 0, y + (line.split ? SPLIT_HEIGHT : ROW_HEIGHT) / 2);
-    if (line.split) return paintSplit(g, line.split, scale, y, SPLIT_HEIGHT);
+    g.fillText(fitted(g, line.name, scale.left - 6), 0, y + ROW_HEIGHT / 2);
+    if (line.split) {
+      g.fillText(fitted(g, `in bins of ${duration(Math.max(line.split.width, scale.nsPerPixel))}`, scale.left - 6), 0, y + 24);
+      paintSplit(g, line.split, scale, y, SPLIT_HEIGHT);
+      return;
+    }
     g.globalAlpha = line.runs ? 0.25 : 1;
     this.painter.paint(g, line.row, scale, y, ROW_HEIGHT - 1);
     this.painter.annotate(g, line.row, scale, y, ROW_HEIGHT - 1);
