@@ -22,6 +22,8 @@ func copyToken(d activity.Direction) token { return firstCopyToken + token(d) }
 func graphToken(ordinal uint32) token      { return firstGraphToken + token(ordinal%maxGraphs) }
 func kernelToken(name uint32) token        { return firstKernel + token(name) }
 
+func (t token) isGraph() bool { return t >= firstGraphToken && t < firstKernel }
+
 // tokenInfo is what the search needs to know of a token.
 type tokenInfo struct {
 	name        string
@@ -40,7 +42,7 @@ func (d *device) describeToken(t token) tokenInfo {
 			isLandmark: k.class == activity.GEMM || k.class == activity.Indexing || k.class == activity.Sorting,
 			meanNs:     float64(k.durations.Sum) / float64(k.durations.Count),
 		}
-	case t >= firstGraphToken:
+	case t.isGraph():
 		return tokenInfo{name: "graph replay", isLandmark: true, meanNs: float64(time.Millisecond)}
 	default:
 		direction := activity.Direction(t - firstCopyToken)
@@ -60,7 +62,7 @@ const (
 	searchEvery = int64(time.Second)
 	// A period with no optimizer in it may be one micro-batch of a step, so it is accepted only after this long.
 	optimizerWait = int64(10 * time.Second)
-	// A loop is over when this many periods pass without its anchor.
+	// A loop is over when the GPU has done this many steps' worth of other work.
 	missedPeriods = 16
 	// maxRest bounds how many operations are skipped after a search of a full history fails.
 	maxRest = 8 * maxTokens
@@ -103,7 +105,8 @@ func (f *periodFinder) observe(steps *stepTracker, op operation, r *activity.Rec
 			return
 		case op.class == activity.Optimizer && r.Graph == 0 && !p.byOptimizer && !f.soughtOptimizer:
 			f.soughtOptimizer = true
-		case f.sinceAnchor < missedPeriods*p.length+maxGraphs/4:
+		case f.sinceAnchor <= 2*p.length && r.Graph == 0, f.sinceAnchor < missedPeriods,
+			tally.Times.Busy()-steps.openTally.Times.Busy() < missedPeriods*steps.median:
 			return
 		}
 		f.found, steps.open = nil, false
@@ -120,14 +123,14 @@ func (f *periodFinder) observe(steps *stepTracker, op operation, r *activity.Rec
 
 	switch {
 	case len(f.tokens) == maxTokens || len(f.marks) == maxMarks:
-		if f.search(steps, true); f.found == nil {
+		if f.search(steps, historyFull); f.found == nil {
 			f.pause = min(maxRest, 2*f.pause+len(f.tokens)/8)
 			f.rest = f.pause - len(f.tokens)/8
 			f.forget()
 		}
 	case r.Start >= f.nextSearch && len(f.tokens) > f.searchedLen+f.searchedLen/8:
 		f.nextSearch, f.searchedLen = r.Start+searchEvery, len(f.tokens)
-		f.search(steps, false)
+		f.search(steps, timePassed)
 	}
 }
 
@@ -135,16 +138,28 @@ func (f *periodFinder) forget() {
 	f.tokens, f.offsets, f.marks, f.searchedLen = nil, nil, nil, 0
 }
 
-// search looks for the period of the history. Unless this is the last chance, it holds out for a good one.
-func (f *periodFinder) search(steps *stepTracker, lastChance bool) {
+// occasion is why a search is made.
+type occasion int
+
+const (
+	timePassed occasion = iota
+	historyFull
+	processEnded
+)
+
+// search looks for the period of the history. While it can, it holds out for one with an optimizer in it.
+func (f *periodFinder) search(steps *stepTracker, why occasion) {
 	if len(f.tokens) == 0 {
 		return
 	}
-	p := findPeriod(f.tokens, func(i int) int64 { moment, _ := f.at(i); return moment }, steps.describe)
-	if p == nil {
+	quarter := (3*f.marks[0].tally.Times.Busy() + f.marks[len(f.marks)-1].tally.Times.Busy()) / 4
+	quarterMark := sort.Search(len(f.marks), func(i int) bool { return f.marks[i].tally.Times.Busy() >= quarter })
+	h := history{tokens: f.tokens, describe: steps.describe, startOf: func(i int) int64 { moment, _ := f.at(i); return moment }}
+	p := h.findPeriod(f.marks[quarterMark].position)
+	if p == nil || p.insideStep && why != historyFull {
 		return
 	}
-	if !p.byOptimizer && !lastChance {
+	if !p.byOptimizer && why == timePassed {
 		begun, _ := f.at(p.onsets[0])
 		if now, _ := f.at(len(f.tokens) - 1); f.soughtOptimizer || now-begun < optimizerWait {
 			return

@@ -24,30 +24,59 @@ type period struct {
 	// onsets are positions in the history.
 	onsets      []int
 	byOptimizer bool
+	// insideStep says that an optimizer has run, too seldom for a rhythm: this is a loop of layers or micro-batches.
+	insideStep bool
 
 	ns         float64
 	isLandmark bool
 }
 
-// findPeriod returns the loop that the history ends in, or nil.
+// history is the operations in which a period is sought.
+type history struct {
+	tokens []token
+	// positions is, for each token, where it stands.
+	positions [][]int
+	startOf   func(position int) int64
+	describe  func(token) tokenInfo
+}
+
+// findPeriod returns the loop that the history ends in, or nil. Start-up work is at the front, so the first quarter is
+// not judged, by GPU time (which ends at busyQuarter) or else by count.
+func (h *history) findPeriod(busyQuarter int) *period {
+	h.positions = positionsByToken(h.tokens)
+	for _, from := range []int{busyQuarter, len(h.tokens) / 4} {
+		if p := h.periodFrom(from); p != nil {
+			return p
+		}
+	}
+	// Autotuning can outweigh the loop after it. So short an end might be one step's layers, unless it is a sure one.
+	for tail := len(h.tokens) / 4; tail > 2*minPeriods; tail /= 3 {
+		if p := h.periodFrom(len(h.tokens) - tail); p != nil && (p.byOptimizer || p.anchor.isGraph()) {
+			return p
+		}
+	}
+	return nil
+}
+
+// periodFrom judges the history from one position on.
 //
 // Loops nest: layers within a micro-batch, within a step, within a logging interval. Each token has the rhythm of one
 // of them. The step is the rhythm of the optimizer, or else the longest that real work follows.
-func findPeriod(history []token, startOf func(int) int64, describe func(token) tokenInfo) *period {
-	// Start-up work is at the front, so rhythms are judged on the rest.
-	judgedFrom := len(history) / 4
+func (h *history) periodFrom(judgedFrom int) *period {
 	var rhythms []*period
 	var allNs float64
-	for t, positions := range positionsByToken(history) {
+	optimizes := false
+	for t, positions := range h.positions {
 		recentFrom, _ := slices.BinarySearch(positions, judgedFrom)
 		recent := positions[recentFrom:]
 		if len(recent) == 0 {
 			continue
 		}
-		info := describe(token(t))
+		info := h.describe(token(t))
 		ns := info.meanNs * float64(len(recent))
 		allNs += ns
-		if p := rhythmOf(positions, max(0, recentFrom-1), len(history)-judgedFrom); p != nil {
+		optimizes = optimizes || info.isOptimizer
+		if p := rhythmOf(positions, max(0, recentFrom-1), len(h.tokens)-judgedFrom); p != nil {
 			p.anchor, p.ns, p.byOptimizer, p.isLandmark = token(t), ns, info.isOptimizer, info.isLandmark
 			rhythms = append(rhythms, p)
 		}
@@ -66,7 +95,8 @@ func findPeriod(history []token, startOf func(int) int64, describe func(token) t
 			if !isRealWork(group, allNs) {
 				continue
 			}
-			if p := bestAnchor(group); p.holds(history, startOf) {
+			if p := bestAnchor(group); h.bearsOut(p) {
+				p.insideStep = optimizes && !p.byOptimizer
 				return p
 			}
 		}
@@ -75,16 +105,16 @@ func findPeriod(history []token, startOf func(int) int64, describe func(token) t
 }
 
 // positionsByToken returns, indexed by token, where each stands in the history.
-func positionsByToken(history []token) [][]int {
-	counts := make([]int, slices.Max(history)+1)
-	for _, t := range history {
+func positionsByToken(tokens []token) [][]int {
+	counts := make([]int, slices.Max(tokens)+1)
+	for _, t := range tokens {
 		counts[t]++
 	}
-	positions, room := make([][]int, len(counts)), make([]int, len(history))
+	positions, room := make([][]int, len(counts)), make([]int, len(tokens))
 	for t, n := range counts {
 		positions[t], room = room[:0:n], room[n:]
 	}
-	for i, t := range history {
+	for i, t := range tokens {
 		positions[t] = append(positions[t], i)
 	}
 	return positions
@@ -117,14 +147,21 @@ func rhythmOf(positions []int, recentFrom, judged int) *period {
 	}
 	slices.Sort(lengths)
 	p.length = lengths[len(lengths)/2]
-	regular, covered := 0, 0
+	regular, exact, covered := 0, 0, 0
 	for _, length := range lengths {
 		if near(length, p.length) {
 			regular++
 			covered += length
 		}
+		if length == p.length {
+			exact++
+		}
 	}
 	if regular < minPeriods || 4*regular < 3*len(lengths) || 2*covered < judged {
+		return nil
+	}
+	// A few lengths are often near each other by chance, but seldom equal.
+	if regular < heldSteps && 2*exact <= regular {
 		return nil
 	}
 	return p
@@ -138,7 +175,7 @@ func differences(values []int) []int {
 	return result
 }
 
-func near(a, b int) bool { return 10*max(a-b, b-a) <= b }
+func near(a, b int) bool { return 10*max(a-b, b-a) <= b+5 }
 
 // isRealWork tells the rhythm of a step from that of occasional logging.
 func isRealWork(group []*period, allNs float64) bool {
@@ -168,25 +205,27 @@ func bestAnchor(group []*period) *period {
 	return best
 }
 
-// holds checks that the latest steps are long enough, and made of much the same work. Chance can give a rare token
-// a rhythm, but not that.
-func (p *period) holds(history []token, startOf func(int) int64) bool {
+// bearsOut checks that the latest steps are long enough, and alike in length and in work. Chance can give a rare token a
+// rhythm, as can the loading of a model, but not that.
+func (h *history) bearsOut(p *period) bool {
 	onsets := p.onsets[max(0, len(p.onsets)-2*heldSteps):]
 	steps := len(onsets) - 1
-	long, alike := 0, 0
+	lengths := make([]int64, steps)
+	for i := range lengths {
+		lengths[i] = h.startOf(onsets[i+1]) - h.startOf(onsets[i])
+	}
+	median, spread := medianAndSpread(lengths)
+	if median < minStep || 2*spread > median && !p.byOptimizer {
+		return false
+	}
+	alike := 0
 	balance := map[token]int{}
-	for i := range steps {
-		if startOf(onsets[i+1])-startOf(onsets[i]) >= minStep {
-			long++
-		}
-		if i == 0 {
-			continue
-		}
+	for i := 1; i < steps; i++ {
 		clear(balance)
-		for _, t := range history[onsets[i-1]:onsets[i]] {
+		for _, t := range h.tokens[onsets[i-1]:onsets[i]] {
 			balance[t]++
 		}
-		for _, t := range history[onsets[i]:onsets[i+1]] {
+		for _, t := range h.tokens[onsets[i]:onsets[i+1]] {
 			balance[t]--
 		}
 		unmatched := 0
@@ -197,5 +236,5 @@ func (p *period) holds(history []token, startOf func(int) int64) bool {
 			alike++
 		}
 	}
-	return 2*long > steps && 2*alike >= steps-1
+	return 2*alike >= steps-1
 }

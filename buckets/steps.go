@@ -3,6 +3,7 @@ package buckets
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gpuspan/gpuspan/activity"
@@ -52,7 +53,7 @@ func (t *stepTracker) observe(op operation, r *activity.Record, l *launch, tally
 		step := l.inside.step
 		if t.stepName == nil {
 			t.stepName, t.finder = step.total, periodFinder{}
-			t.restart(fmt.Sprintf("the range %q", step.total.Name))
+			t.restart(fmt.Sprintf("the range %q", strings.ReplaceAll(step.total.Name, "##", "#")))
 		}
 		if step.total == t.stepName && step.span.ID > t.stepRange {
 			t.stepRange = step.span.ID
@@ -90,7 +91,8 @@ func (t *stepTracker) end(s *endedStep) {
 	t.recent[t.judged%recentSteps] = s.End - s.Start
 	t.judged++
 	if t.judged <= recentSteps || t.judged%(recentSteps/4) == 0 {
-		t.median, t.spread = medianAndSpread(t.recent, min(t.judged, recentSteps))
+		recent := t.recent
+		t.median, t.spread = medianAndSpread(recent[:min(t.judged, recentSteps)])
 	}
 	if t.settled {
 		t.record(s)
@@ -138,7 +140,7 @@ func (t *stepTracker) record(s *endedStep) {
 
 func (t *stepTracker) finish() {
 	if t.stepName == nil {
-		t.finder.search(t, true)
+		t.finder.search(t, processEnded)
 	}
 	t.releaseHeld()
 }
@@ -149,14 +151,14 @@ func (t *stepTracker) snapshot() Steps {
 	return s
 }
 
-// medianAndSpread returns the median of the first n values, and their median deviation from it.
-func medianAndSpread(values [recentSteps]int64, n int) (median, spread int64) {
-	sorted := values[:n]
-	slices.Sort(sorted)
-	median = sorted[(n-1)/2]
-	for i, v := range sorted {
-		sorted[i] = max(v-median, median-v)
+// medianAndSpread returns the median of the values, and their median deviation from it. It overwrites them.
+func medianAndSpread(values []int64) (median, spread int64) {
+	middle := (len(values) - 1) / 2
+	slices.Sort(values)
+	median = values[middle]
+	for i, v := range values {
+		values[i] = max(v-median, median-v)
 	}
-	slices.Sort(sorted)
-	return median, sorted[(n-1)/2]
+	slices.Sort(values)
+	return median, values[middle]
 }

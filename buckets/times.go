@@ -63,6 +63,11 @@ func (t *Times) Wall() int64 {
 	return sum
 }
 
+// Busy returns the time in which the GPU is known to have worked.
+func (t *Times) Busy() int64 {
+	return t.State[Compute] + t.State[InGraph] + t.State[Communication] + t.State[Memory]
+}
+
 // Dominant returns the state with the most time.
 func (t *Times) Dominant() State {
 	var most State

@@ -64,16 +64,12 @@ type evidence struct {
 // evidenceOf leaves out start-up, which is slow in every program, if the steps after it are the run's main work.
 func evidenceOf(d *buckets.Device) *evidence {
 	steps := &d.Steps
-	if steps.NormalCount >= 2 && 10*busy(&steps.Normal.Times) >= busy(&d.Active) {
+	if steps.NormalCount >= 2 && 10*steps.Normal.Times.Busy() >= d.Active.Busy() {
 		return &evidence{d, steps.Normal, steps.Normal.Times.Wall() + steps.Slow.Times.Wall(), steps.NormalCount}
 	}
 	whole := d.Tally
 	whole.Times = d.Active
 	return &evidence{device: d, Tally: whole, wall: d.Active.Wall()}
-}
-
-func busy(t *buckets.Times) int64 {
-	return t.Wall() - t.State[buckets.Idle] - t.State[buckets.Unobserved]
 }
 
 // howOften words a count, by the step where there are steps.

@@ -6,15 +6,17 @@
 #include <string.h>
 
 #include "cupti/vendor.h"
+#include "shared/hash.h"
 #include "shim/life.h"
 
 // Buffers hold from 16 to 2,048 records, in sizes that double.
-enum { FEWEST_RECORDS = 16, SIZES = 8, RECORD_BYTES = 256 };
+enum { FEWEST_RECORDS = 16, SIZES = 8, RECORD_BYTES = 256, HASH_BITS = 12 };
 // With this much out, as when many threads each hold a buffer, new ones are of the smallest size.
 enum { GENEROUS_BYTES = 12 << 20, MOST_BYTES = 64 << 20, SPARE_BYTES = 4 << 20 };
 
 struct buffer {
-  struct buffer *next;
+  // Those that are out are in a list by age, and in a hash table. Spares use `next` alone.
+  struct buffer *next, **link_here, *same_hash;
   int64_t lent;
   int size;
   // Zeroed when lent, since another client may have told CUPTI to expect that.
@@ -23,7 +25,7 @@ struct buffer {
 
 // Launching threads take this lock, so nothing slow happens under it.
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct buffer *out, **out_end = &out, *spares[SIZES];
+static struct buffer *out, **out_end = &out, *by_address[1 << HASH_BITS], *spares[SIZES];
 static size_t out_bytes, spare_bytes;
 // Records that came back since the last flush, and a fading maximum of that.
 static size_t returned, usual_returned;
@@ -37,6 +39,12 @@ static int fitting_size(void) {
   int size = 0;
   while (out_bytes < GENEROUS_BYTES && size + 1 < SIZES && 2 * records_in(size + 1) <= rate) size++;
   return size;
+}
+
+static struct buffer **link_to(const uint8_t *bytes) {
+  struct buffer **link = &by_address[hash_address(bytes, HASH_BITS)];
+  while (*link && (*link)->bytes != bytes) link = &(*link)->same_hash;
+  return link;
 }
 
 void buffers_lend(uint8_t **bytes, size_t *capacity, size_t *max_records) {
@@ -59,7 +67,8 @@ void buffers_lend(uint8_t **bytes, size_t *capacity, size_t *max_records) {
     pthread_mutex_lock(&lock);
   }
   if (buffer) {
-    *buffer = (struct buffer){.lent = wall_now(), .size = size};
+    *buffer = (struct buffer){.link_here = out_end, .lent = wall_now(), .size = size};
+    *link_to(buffer->bytes) = buffer;
     *out_end = buffer;
     out_end = &buffer->next;
     out_bytes += bytes_in(size);
@@ -68,13 +77,6 @@ void buffers_lend(uint8_t **bytes, size_t *capacity, size_t *max_records) {
   *bytes = buffer ? buffer->bytes : NULL;
   *capacity = buffer ? bytes_in(size) : 0;
   *max_records = records_in(size);
-}
-
-// Buffers mostly come back in order, so the search is short.
-static struct buffer **link_to(const uint8_t *bytes) {
-  struct buffer **link = &out;
-  while (*link && (*link)->bytes != bytes) link = &(*link)->next;
-  return link;
 }
 
 bool buffers_are_ours(const uint8_t *bytes) {
@@ -88,8 +90,9 @@ void buffers_take_back(uint8_t *bytes, size_t used_bytes, size_t records) {
   memset(bytes, 0, used_bytes);
   pthread_mutex_lock(&lock);
   struct buffer **link = link_to(bytes), *buffer = *link;
-  *link = buffer->next;
-  if (!*link) out_end = link;
+  *link = buffer->same_hash;
+  *buffer->link_here = buffer->next;
+  *(buffer->next ? &buffer->next->link_here : &out_end) = buffer->link_here;
   out_bytes -= bytes_in(buffer->size);
   returned += records;
   if (spare_bytes < SPARE_BYTES && buffer->size == fitting_size()) {

@@ -38,6 +38,7 @@ static int64_t stall_after, oldest_buffer, oldest_since;
 static bool rival_is_active(void) { return front->rival->calls > 0 || front->rival->kinds != 0; }
 
 static int start_tracing(void) {
+  cuptiActivitySetAttribute(ABI_ATTR_DEVICE_BUFFER_POOL_LIMIT, &(size_t){sizeof(size_t)}, &(size_t){DEVICE_BUFFERS});
   int status = cuptiActivityRegisterCallbacks(buffers_lend, records_receive);
   for (size_t i = 0; i < COUNT(work_kinds) && status == ABI_SUCCESS; i++) status = cuptiActivityEnable(work_kinds[i]);
   if (status != ABI_SUCCESS) return status;
@@ -182,10 +183,7 @@ const char *gpuspan_shim_start(const struct front_services *services, struct shi
   away_since = wall_now();
   our_turn = !rival_is_active();
   int status = ABI_SUCCESS, error = 0;
-  if (our_turn) {
-    cuptiActivitySetAttribute(ABI_ATTR_DEVICE_BUFFER_POOL_LIMIT, &(size_t){sizeof(size_t)}, &(size_t){DEVICE_BUFFERS});
-    status = start_tracing();
-  }
+  if (our_turn) status = start_tracing();
   ring_lock();
   timebase_calibrate();
   ring_unlock();

@@ -67,10 +67,11 @@ bool is_ours(const void *address) {
 
 static void *hooking_dlsym(void *library, const char *symbol) {
   void *found = real_lookup(library, symbol);
-  // A program that probes for the vendor's function must not find ours where there is no other.
-  if (found && is_ours(found)) found = definition_for(symbol, __builtin_return_address(0));
-  if (!found) return library == RTLD_DEFAULT ? real_lookup(RTLD_NEXT, symbol) : NULL;
-  return hooked(symbol, found);
+  if (!found) return NULL;
+  if (is_ours(found)) found = definition_for(symbol, __builtin_return_address(0));
+  // A program that probes for the vendor's function must not find ours where there is no other. It will expect dlerror
+  // to say why, so the last thing done is a lookup that fails.
+  return found ? hooked(symbol, found) : real_lookup(RTLD_NEXT, symbol);
 }
 
 UNINSTRUMENTED __attribute__((used)) static lookup_function *route_dlsym(void *library, const char *symbol) {

@@ -96,7 +96,8 @@ void life_wake(void) {
 // The flush runs on our thread and not the caller's, so that a driver that hangs cannot hang the exit.
 void life_finish(void) {
   // A child of vfork shares our memory and runs no fork handler.
-  if (owner != getpid() || atomic_exchange(&stopping, true)) return;
+  if (owner != getpid()) return;
+  stopping = true;
   int saved = errno;
   life_wake();
   for (int64_t deadline = steady_now() + EXIT_PATIENCE; !stopped && steady_now() < deadline;) nap();

@@ -29,7 +29,7 @@ static uint32_t add(struct gpuspan_ring *ring, const char *name, size_t length) 
 uint32_t names_intern(struct gpuspan_ring *ring, const char *name) {
   if (!name || !name[0]) return 0;
   size_t length = strnlen(name, LONGEST_NAME);
-  uint16_t *guess = &by_address[(uintptr_t)name * UINT64_C(0x9e3779b97f4a7c15) >> (64 - RECENT_BITS)];
+  uint16_t *guess = &by_address[hash_address(name, RECENT_BITS)];
   if (is_name(ring, *guess, name, length)) return *guess;
 
   uint32_t slot = hash_text(name, length) % SLOTS;
