@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -24,11 +25,13 @@ import (
 
 // The values of a Config's zero fields.
 const (
-	DefaultHistory           = 96 << 20
+	DefaultHistory           = 64 << 20
 	DefaultCaptureLimit      = 1 << 30
 	DefaultCaptureSlowFactor = 3
 	DefaultControl           = control.DefaultAddress
 )
+
+const gcPercent = 25
 
 // NoControl, as Config.Control, opens no control socket.
 const NoControl = "off"
@@ -41,6 +44,9 @@ type Config struct {
 	AnyUser bool
 	// LongLived keeps nothing of ended processes for the Result's Snapshots.
 	LongLived bool
+	// TuneGC is for a program that only hosts the agent. Unless GOGC is set, it makes the garbage collector keep the
+	// heap small, which is cheap because the heap has few pointers.
+	TuneGC bool
 	// Record gets a recording of everything, flushed about once a second. The agent does not close it.
 	Record io.Writer
 	// Logger may be nil. What it is told of failures is in the Result as well.
@@ -105,6 +111,9 @@ type Agent struct {
 func New(config Config) (*Agent, error) {
 	a := &Agent{config: config, owner: os.Geteuid(), log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler))}
 	a.stopping, a.stop = context.WithCancel(context.Background())
+	if config.TuneGC && os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	var err error
 	if a.history, err = history.NewStore(int(min(cmp.Or(config.History, DefaultHistory), 1<<36))); err != nil {
 		return nil, err

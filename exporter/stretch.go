@@ -13,6 +13,8 @@ import (
 const (
 	// slicesPerTrace is how many buckets a stretch is cut into.
 	slicesPerTrace = 100
+	// stretchBytes of history hold some 70,000 records. It bounds the time that a trace keeps a ring waiting.
+	stretchBytes = 512 << 10
 	// margin is how far around a stretch work is read, to explain the gaps at its edges.
 	margin = int64(5 * time.Millisecond)
 	// Looks are moved to lookTime, long before any real record, and are all counted by lookEnd.
@@ -34,9 +36,10 @@ type stretch struct {
 	totals buckets.Device
 }
 
-// readStretch aggregates as much of a stretch as the log still has. It returns nil if that is nothing.
+// readStretch aggregates the end of a stretch: as much as the log still has, up to stretchBytes. It returns nil if
+// that is nothing.
 func readStretch(log *history.Log, d *buckets.Device, from, to int64) *stretch {
-	from = max(from, d.First)
+	from = max(from, d.First, log.Reach(to, stretchBytes))
 	inside := log.Window(from, to)
 	if inside.From >= to {
 		return nil

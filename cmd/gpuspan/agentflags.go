@@ -10,8 +10,9 @@ import (
 	"github.com/gpuspan/gpuspan/agent"
 )
 
-// addAgentFlags adds the flags of every command that hosts an agent.
+// addAgentFlags adds the flags of every command that hosts an agent, and sets their defaults.
 func addAgentFlags(flags *pflag.FlagSet, config *agent.Config) {
+	config.TuneGC = true
 	config.History = cmp.Or(config.History, agent.DefaultHistory)
 	config.CaptureLimit = cmp.Or(config.CaptureLimit, agent.DefaultCaptureLimit)
 	flags.StringVar(&config.Control, "control", agent.DefaultControl,

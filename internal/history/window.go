@@ -8,11 +8,15 @@ import (
 	"github.com/gpuspan/gpuspan/activity"
 )
 
-// leadIn is how far before a window the launches of its work, and the ranges around those, are looked for.
-const leadIn = int64(time.Second)
+// The launches of a window's work, and the ranges around those, are looked for up to leadIn before it, in at most
+// leadInBlocks. Those hold several times the depth of a driver's launch queue.
+const (
+	leadIn       = int64(time.Second)
+	leadInBlocks = 3
+)
 
 // Window is a copy of a stretch of a log, which reads as the whole life of a process. It holds, uncut, all work and
-// calls that overlap the stretch, and the launches and ranges of the second before it.
+// calls that overlap the stretch, and the launches and ranges of up to a second before it.
 type Window struct {
 	// From and To are the part of the stretch asked for that the log covers.
 	From, To int64
@@ -39,12 +43,31 @@ func (l *Log) Window(from, to int64) *Window {
 		w.To = w.From
 		return w
 	}
-	for _, b := range l.blocks {
-		if b.first < w.To && b.last >= w.From-leadIn {
+	before := 0
+	for _, b := range slices.Backward(l.blocks) {
+		if b.last < w.From {
+			before++
+		}
+		if b.first < w.To && (b.last >= w.From || b.last >= w.From-leadIn && before <= leadInBlocks) {
 			w.blocks = append(w.blocks, slices.Clone(b.packed))
 		}
 	}
+	slices.Reverse(w.blocks)
 	return w
+}
+
+// Reach returns how far back from a moment a window can go and hold about this many bytes at most.
+func (l *Log) Reach(to int64, bytes int) int64 {
+	l.store.mu.Lock()
+	defer l.store.mu.Unlock()
+	for _, b := range slices.Backward(l.blocks) {
+		if b.last < to {
+			if bytes -= len(b.packed); bytes < 0 {
+				return max(b.last, l.whole)
+			}
+		}
+	}
+	return l.whole
 }
 
 // Rewind makes Next start again.
