@@ -43,7 +43,7 @@ func init() {
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&compiler, "cc", "", "the compiler's `COMMAND`, with any flags (default $CC, cc, gcc or clang)")
+	cmd.Flags().StringVar(&compiler, "cc", "", "the compiler's `command`, with any flags (default $CC, cc, gcc or clang)")
 	cmd.Flags().StringVar(&arch, "arch", runtime.GOARCH, "the `CPU` that the compiler builds for: amd64 or arm64")
 	root.AddCommand(cmd)
 }

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -52,14 +54,14 @@ func init() {
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return refusal(err) })
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
-	flags.StringVar(&o.record, "record", "", "write a recording to `FILE`")
-	flags.StringVar(&o.json, "json", "", "write the report as JSON to `FILE` (variable: GPUSPAN_JSON_FILE)")
+	flags.StringVar(&o.record, "record", "", "write a recording to this `file`")
+	flags.StringVar(&o.json, "json", "", "write the report as JSON to this `file` (variable: GPUSPAN_JSON_FILE)")
 	_ = flags.SetAnnotation("json", variableAnnotation, []string{"GPUSPAN_JSON_FILE"})
 	flags.BoolVarP(&o.quiet, "quiet", "q", false, "print no summary")
 	flags.Var(&o.injection.Graphs, "graphs", "how to trace CUDA graphs: auto, kernels or whole")
 	flags.DurationVar(&o.injection.StallAfter, "stall-after", 30*time.Second, "report GPU work that has not finished after this long")
 	flags.BoolVar(&o.injection.NoPreload, "no-preload", false, "leave LD_PRELOAD alone; graphs are then traced kernel by kernel, and torch.profiler may lose events")
-	flags.StringVar(&o.shims, "shims", "", "use the shims that build-shims put in `DIR`")
+	flags.StringVar(&o.shims, "shims", "", "use the shims that build-shims put in this `folder`")
 	addAgentFlags(flags, &o.agent)
 	root.AddCommand(cmd)
 }
@@ -96,6 +98,8 @@ func (o runOptions) run(ctx context.Context, args []string) error {
 		o.agent.Record = recording
 	}
 
+	// A warning must not be the end of the run, even if nothing reads it.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	env, untraced := o.prepare(ctx)
 	tracer, err := agent.New(o.agent)
 	if err != nil {

@@ -35,28 +35,28 @@ func (set signalSet) list() []os.Signal {
 }
 
 var (
-	// relayed is every signal that can be caught, less those that concern this process itself or that the C library
-	// and Go keep for their own use.
-	relayed = ^setOf(unix.SIGKILL, unix.SIGSTOP, unix.SIGCHLD, unix.SIGPIPE, unix.SIGURG, unix.SIGPROF, 32, 33, 34)
+	// failedWrites come of this process's own output, and must end neither it nor the command.
+	failedWrites = setOf(unix.SIGPIPE, unix.SIGXFSZ)
+	// relayed is every other signal that can be caught, less those that the C library and Go keep for their own use.
+	relayed = ^(failedWrites | setOf(unix.SIGKILL, unix.SIGSTOP, unix.SIGCHLD, unix.SIGURG, unix.SIGPROF, 32, 33, 34))
 	// stops are the signals of job control.
 	stops = setOf(unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU)
 )
 
 // withInheritedSignals calls start with the same signals ignored and blocked as when this process began, which a new
-// process inherits. It returns a channel of the relayed signals. SIGPIPE stays ignored, so that a closed standard error
-// cannot change the exit status.
+// process inherits. It returns a channel of the relayed signals.
 func withInheritedSignals(start func() error) (<-chan os.Signal, error) {
 	ignored, blocked := inheritedSignals()
 	signals := make(chan os.Signal, 2*lastSignal)
 	signal.Notify(signals, (relayed &^ ignored).list()...)
-	for _, s := range (ignored & (relayed | setOf(unix.SIGPIPE))).list() {
+	for _, s := range (ignored & (relayed | failedWrites)).list() {
 		signal.Ignore(s)
 	}
 	var err error
 	withMask(blocked, func() { err = start() })
 	// The command may handle a signal that it began by ignoring.
 	signal.Notify(signals, relayed.list()...)
-	signal.Ignore(unix.SIGPIPE)
+	signal.Ignore(failedWrites.list()...)
 	return signals, err
 }
 

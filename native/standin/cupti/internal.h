@@ -1,0 +1,52 @@
+// The stand-in libcupti, built once for each STANDIN_VERSION, which is what cuptiGetVersion reports.
+//
+// It has the behaviour that makes the real one hard to use. A record takes its place in a buffer at launch, and the
+// buffer stays until all of its work has finished. Buffers come back newest first, to whichever client registered last.
+#pragma once
+
+#include <pthread.h>
+
+#include "cupti_api.h"
+#include "model.h"
+
+#define CUPTI_12_5 23
+#define CUPTI_12_6 24
+#define CUPTI_12_9 27
+#define CUPTI_13_0 130000
+
+enum { CALLBACK_IDS = STANDIN_VERSION >= CUPTI_13_0 ? 846 : 700 };
+
+#pragma GCC visibility push(hidden)
+
+// The lock guards the state and the buffers, and is held while a client is asked for a buffer.
+extern pthread_mutex_t lock;
+extern struct state {
+  struct driver *driver;
+  request_callback *request;
+  complete_callback *complete;
+  clock_callback *clock;
+  bool kinds[KINDS], calls[CALLBACK_IDS];
+  size_t device_buffer_size, device_buffer_limit;
+  bool zeroed_buffers, per_thread_buffers, subscribed;
+  int thread_id_type;
+} state;
+extern atomic_size_t dropped;
+extern _Thread_local bool in_callback;
+
+// add_record copies a record into a buffer, with junk after it up to size, and returns where its start and end go: the
+// two words at times. It returns NULL if the record was dropped. The caller holds the lock.
+uint64_t *add_record(const void *record, size_t length, size_t size, const uint64_t *times);
+// hold_until keeps the buffer of this thread's last record from a plain flush. The caller holds the lock.
+void hold_until(uint64_t end);
+enum delivery { FULL_BUFFERS, FINISHED_BUFFERS, ALL_BUFFERS };
+void deliver(enum delivery which);
+size_t held_buffers(void);
+void check_release(const void *start, size_t size);
+// on_clock converts a moment to the registered clock.
+uint64_t on_clock(uint64_t ns);
+// is_rival tells the rival, which may do what the shim must not, by the address of one of its functions.
+bool is_rival(const void *function);
+const char *call_name(uint32_t cbid);
+extern const struct tracer tracer;
+
+#pragma GCC visibility pop

@@ -1,0 +1,110 @@
+// The records of what the driver does.
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "internal.h"
+
+static const struct {
+  const char *name;
+  uint32_t cbid, since;
+} calls[] = {
+#define X(name, cbid, since) {#name, cbid, since},
+  DRIVER_CALLS(X)
+#undef X
+};
+
+const char *call_name(uint32_t cbid) {
+  for (size_t i = 0; i < COUNT(calls); i++) {
+    if (calls[i].cbid == cbid && STANDIN_VERSION >= calls[i].since) return calls[i].name;
+  }
+  return "cuOther";
+}
+
+// How much longer each record is than the part that is declared.
+enum { GROWTH = STANDIN_VERSION >= CUPTI_13_0 ? 16 : STANDIN_VERSION >= CUPTI_12_6 ? 8 : 0 };
+
+#define ADD(r, rest) add_record(&r, sizeof r, sizeof r + (rest) + GROWTH, &r.start)
+#define PLACE(w) \
+  .kind = (uint32_t)w->kind, .deviceId = w->device, .contextId = 1 + w->device, .streamId = w->stream, \
+  .correlationId = w->correlation, .graphId = w->graph
+#define COPY(w) PLACE(w), .copyKind = w->copy_kind, .srcKind = w->from, .dstKind = w->to, .bytes = w->bytes
+
+static uint64_t *add_work(const struct work *w) {
+  switch (w->kind) {
+  case KIND_CONCURRENT_KERNEL: {
+    struct kernel_record r = {PLACE(w), .name = w->name};
+    return ADD(r, 48);
+  }
+  case KIND_MEMCPY: {
+    struct memcpy_record r = {COPY(w)};
+    return ADD(r, 8);
+  }
+  case KIND_MEMCPY2: {
+    struct peer_record r = {COPY(w), .srcDeviceId = w->device, .dstDeviceId = w->device ^ 1};
+    return ADD(r, 8);
+  }
+  case KIND_MEMSET: {
+    struct memset_record r = {PLACE(w), .bytes = w->bytes};
+    return ADD(r, 8);
+  }
+  default: {
+    struct replay_record r = {PLACE(w)};
+    return ADD(r, 8);
+  }
+  }
+}
+
+// take counts down a fault that the workload has asked for, and reports whether it is due.
+static bool take(atomic_long *faults) { return *faults > 0 && (*faults)--; }
+
+static void trace_work(struct work *w) {
+  pthread_mutex_lock(&lock);
+  uint64_t *times = NULL;
+  if (state.kinds[w->kind] && state.request) {
+    if (take(&state.driver->to_drop)) {
+      dropped++;
+    } else {
+      times = add_work(w);
+    }
+  }
+  state.driver->schedule(w);
+  if (times) {
+    hold_until(w->end);
+    if (!take(&state.driver->to_leave_untimed)) {
+      times[0] = w->start;
+      times[1] = w->end;
+    }
+  }
+  pthread_mutex_unlock(&lock);
+}
+
+static void trace_call(const char *name, uint32_t correlation, uint64_t start) {
+  size_t i = 0;
+  while (strcmp(calls[i].name, name)) {
+    if (++i == COUNT(calls)) fail("there is no driver call %s", name);
+  }
+  pthread_mutex_lock(&lock);
+  if (STANDIN_VERSION >= calls[i].since && state.calls[calls[i].cbid] && state.request) {
+    struct call_record r = {
+      .kind = KIND_DRIVER,
+      .cbid = calls[i].cbid,
+      .start = start,
+      .end = now(),
+      .processId = (uint32_t)getpid(),
+      .threadId = state.thread_id_type ? (uint32_t)syscall(SYS_gettid) : (uint32_t)pthread_self(),
+      .correlationId = correlation,
+    };
+    add_record(&r, sizeof r, sizeof r, &r.start);
+  }
+  pthread_mutex_unlock(&lock);
+}
+
+static bool traces(int kind) {
+  pthread_mutex_lock(&lock);
+  bool enabled = state.kinds[kind];
+  pthread_mutex_unlock(&lock);
+  return enabled;
+}
+
+const struct tracer tracer = {trace_work, trace_call, traces, held_buffers};

@@ -1,0 +1,35 @@
+// Another tool's library. It can be preloaded, injected, or opened by the workload.
+#include <dlfcn.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cuda_api.h"
+
+static int injections, instantiations;
+
+int InitializeInjection(void) { return ++injections; }
+
+// It wraps a call of the C library's, and one that the front library wraps too, in the usual way.
+pid_t getppid(void) {
+  pid_t (*next)(void) = dlsym(RTLD_NEXT, "getppid");
+  return next == getppid ? -1 : next();
+}
+
+int cuGraphInstantiateWithFlags(struct graph_exec **exec, struct graph *graph, unsigned long long flags) {
+  __typeof__(cuGraphInstantiateWithFlags) *next = dlsym(RTLD_NEXT, "cuGraphInstantiateWithFlags");
+  instantiations++;
+  return next(exec, graph, flags);
+}
+
+static const char *file_of(const void *address) {
+  Dl_info info;
+  return address && dladdr(address, &info) ? strrchr(info.dli_fname, '/') + 1 : "none";
+}
+
+// neighbour describes what the library has seen, and what dlsym gives it. Both lookups depend on who asks.
+void neighbour(const char *unused, char *reply, size_t size) {
+  (void)unused;
+  snprintf(reply, size, "injections=%d instantiations=%d next=%s default=%s", injections, instantiations,
+      file_of(dlsym(RTLD_NEXT, "getppid")), file_of(dlsym(RTLD_DEFAULT, "neighbour")));
+}

@@ -1,0 +1,95 @@
+// Commands that concern the process and its libraries.
+#include <dlfcn.h>
+#include <link.h>
+#include <malloc.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "workload.h"
+
+// These two replace the C library's for the whole process, so that CUPTI can see its buffers go.
+void free(void *memory) {
+  extern void __libc_free(void *);
+  if (memory && standin_driver.watch_release) standin_driver.watch_release(memory, malloc_usable_size(memory));
+  __libc_free(memory);
+}
+
+int munmap(void *memory, size_t size) {
+  if (standin_driver.watch_release) standin_driver.watch_release(memory, size);
+  return (int)syscall(SYS_munmap, memory, size);
+}
+
+static void *library = RTLD_DEFAULT;
+
+void *loaded(const char *symbol) {
+  void *address = dlsym(library, symbol);
+  if (!address) fail("%s is not loaded", symbol);
+  return address;
+}
+
+static void load(char **a) {
+  if (!(library = dlopen(a[0], RTLD_NOW | RTLD_LOCAL | (*a[1] ? RTLD_DEEPBIND : 0)))) fail("%s", dlerror());
+}
+
+static void ask(char **a) { ((void (*)(const char *, char *, size_t))loaded(a[0]))(a[1], reply, sizeof reply); }
+
+static void lookup(char **a) {
+  void *handle = !strcmp(a[0], "next") ? RTLD_NEXT : !strcmp(a[0], "default") ? RTLD_DEFAULT : dlopen(a[0], RTLD_NOW);
+  dlerror();
+  void *address = dlsym(handle, a[1]);
+  bool error = dlerror();
+  Dl_info info = {.dli_fname = "/none"};
+  dladdr(address, &info);
+  set_reply("%s%s", strrchr(info.dli_fname, '/') + 1, error ? " error" : "");
+}
+
+static int add_match(struct dl_phdr_info *info, size_t size, void *part) {
+  (void)size;
+  size_t used = strlen(reply);
+  if (strstr(info->dlpi_name, part)) snprintf(reply + used, sizeof reply - used, "%s ", info->dlpi_name);
+  return 0;
+}
+
+static void mapped(char **a) {
+  reply[0] = 0;
+  dl_iterate_phdr(add_match, a[0]);
+}
+
+static void status(char **a) {
+  FILE *file = fopen("/proc/self/status", "re");
+  for (char line[256], field[64], value[64]; fgets(line, sizeof line, file);) {
+    if (sscanf(line, "%63[^:]: %63s", field, value) == 2 && !strcmp(field, a[0])) set_reply("%s", value);
+  }
+  fclose(file);
+}
+
+static void close_all(char **a) {
+  for (int fd = 3; fd < 256; fd++) close(fd);
+  for (int fd = 3; fd < 32 && *a[0]; fd++) fopen(a[0], "a");
+}
+
+static void pause_for(char **a) {
+  long ns = atol(a[0]);
+  nanosleep(&(struct timespec){ns / 1000000000, ns % 1000000000}, NULL);
+}
+
+static void leave(char **a) { exit(atoi(a[0])); }
+static void leave_at_once(char **a) { _exit(atoi(a[0])); }
+static void send_signal(char **a) { kill(getpid(), atoi(a[0])); }
+
+const struct command process_commands[] = {
+  {"load", load},           // PATH [deep]
+  {"ask", ask},             // FUNCTION [WORD]: calls the rival or the neighbour, which must be loaded last
+  {"lookup", lookup},       // next|default|LIBRARY SYMBOL: replies with the file that dlsym finds it in, and any error
+  {"mapped", mapped},       // PART: replies with the libraries whose paths hold it
+  {"status", status},       // FIELD: replies with that of /proc/self/status
+  {"close-all", close_all}, // [PATH]: closes descriptors as a daemon does, and opens the file under their numbers
+  {"sleep", pause_for},     // TIME
+  {"exit", leave},          // STATUS
+  {"_exit", leave_at_once}, // STATUS
+  {"signal", send_signal},  // NUMBER
+  {0},
+};
