@@ -135,9 +135,13 @@ const (
 	InFlight
 	// AbruptEnd is the time between the last watermark and the end of a process that could not flush.
 	AbruptEnd
+	// Paused is time when tracing was switched off.
+	Paused
 	NumReasons
 )
 
 func (r Reason) String() string {
-	return [...]string{"vendor_loss", "ring_full", "malformed", "other_profiler", "stalled", "in_flight", "abrupt_end"}[r]
+	return [...]string{
+		"vendor_loss", "ring_full", "malformed", "other_profiler", "stalled", "in_flight", "abrupt_end", "paused",
+	}[r]
 }

@@ -38,6 +38,8 @@ type Aggregator struct {
 	devices [activity.MaxDevices]*device
 	used    []*device
 	gaps    gapList
+	// absence is the latest time when the shim did not trace.
+	absence gap
 
 	sealed     int64
 	latestWork int64
@@ -73,7 +75,10 @@ func (a *Aggregator) Add(b *activity.Batch) {
 			a.host.pending.push(r)
 		case activity.Gap:
 			a.lost[r.Detail] += r.Value
-			a.gaps.add(gap{r.Start, r.End, activity.Reason(r.Detail)})
+			g := gap{r.Start, r.End, activity.Reason(r.Detail)}
+			if a.gaps.add(g); (g.reason == activity.Paused || g.reason == activity.OtherProfiler) && g.end >= a.absence.end {
+				a.absence = g
+			}
 		case activity.Watermark:
 			a.watermark(r.Start, r.End)
 		default:
@@ -167,6 +172,7 @@ func (a *Aggregator) finish() {
 func (a *Aggregator) Snapshot() *Snapshot {
 	s := &Snapshot{
 		Process: a.process, Ended: a.ended, Sealed: a.sealed,
+		Away: a.absence.end > a.sealed, AwayFor: a.absence.reason,
 		Lost: a.lost, Late: a.late, Calls: a.host.calls, Ranges: a.host.ranges.snapshot(),
 	}
 	for _, d := range a.used {

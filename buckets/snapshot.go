@@ -9,6 +9,9 @@ type Snapshot struct {
 	Ended   bool
 	// Sealed is the moment up to which time has been split into states.
 	Sealed int64
+	// Away says that the process is not being traced at present, because of AwayFor. It can go back to false.
+	Away    bool
+	AwayFor activity.Reason
 	// Lost counts the records that never arrived.
 	Lost [activity.NumReasons]uint64
 	// Late counts GPU work that arrived after its time was sealed. It is in kernel and copy totals, not in states.

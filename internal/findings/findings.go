@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/dustin/go-humanize"
 	"github.com/gpuspan/gpuspan/buckets"
 	"github.com/gpuspan/gpuspan/internal/text"
 )
@@ -76,13 +77,15 @@ func evidenceOf(d *buckets.Device) *evidence {
 func (e *evidence) howOften(count uint64) string {
 	switch {
 	case e.steps > 0 && count >= e.steps:
-		return fmt.Sprintf("%d a step", (count+e.steps/2)/e.steps)
+		return comma((count+e.steps/2)/e.steps) + " a step"
 	case e.steps > 0:
-		return fmt.Sprintf("%d in %d steps", count, e.steps)
+		return comma(count) + " in " + comma(e.steps) + " steps"
 	default:
-		return fmt.Sprintf("%d in all", count)
+		return comma(count) + " in all"
 	}
 }
+
+func comma(n uint64) string { return humanize.Comma(int64(n)) }
 
 // gaps words the idle gaps of one cause.
 func (e *evidence) gaps(cause buckets.Cause) string {

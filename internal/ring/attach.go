@@ -21,9 +21,12 @@ type Declined struct {
 	Reason string
 }
 
-func (d *Declined) Error() string { return fmt.Sprintf("process %d is not traced: %s", d.PID, d.Reason) }
+func (d *Declined) Error() string {
+	return fmt.Sprintf("process %d is not traced: %s", d.PID, d.Reason)
+}
 
 // Attach takes over a new connection from a shim, and maps the ring that comes over it. On error, conn is closed.
+// A shim of a later version is told to idle. It keeps connecting, and traces again once an agent calls SetPaused(false).
 func Attach(conn *net.UnixConn) (_ *Reader, err error) {
 	defer func() {
 		if err != nil {
@@ -42,6 +45,7 @@ func Attach(conn *net.UnixConn) (_ *Reader, err error) {
 	case greeting.Magic != magic:
 		return nil, errors.New("the sender is not a gpuspan shim")
 	case greeting.Version != version:
+		_ = order(conn, true)
 		reason := fmt.Sprintf("its shim speaks version %d, and this agent %d; upgrade the agent", greeting.Version, version)
 		return nil, &Declined{int(greeting.PID), reason}
 	case len(files) == 0:
@@ -52,6 +56,19 @@ func Attach(conn *net.UnixConn) (_ *Reader, err error) {
 		return nil, fmt.Errorf("mapping the ring of process %d: %w", greeting.PID, err)
 	}
 	return newReader(conn, memory, int(greeting.PID)), nil
+}
+
+func order(conn *net.UnixConn, pause bool) error {
+	message := []byte{orderResume}
+	if pause {
+		message[0] = orderPause
+	}
+	// A stopped process reads no orders, and must not hold up the agent.
+	if err := conn.SetWriteDeadline(time.Now().Add(quietPoll)); err != nil {
+		return err
+	}
+	_, err := conn.Write(message)
+	return err
 }
 
 func receiveHello(conn *net.UnixConn) (greeting hello, files []int, err error) {

@@ -12,6 +12,8 @@ const (
 	version     = 1
 	ringRecords = 1 << 18
 	nameBytes   = 16 << 20
+
+	orderPause, orderResume = 'p', 'r'
 )
 
 type hello struct {
@@ -46,4 +48,5 @@ type layout struct {
 	devices     [activity.MaxDevices]device
 	records     [ringRecords]activity.Record
 	names       [nameBytes]byte
+	_           [40]byte
 }

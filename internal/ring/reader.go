@@ -21,7 +21,7 @@ const (
 	quietPoll = 100 * time.Millisecond
 )
 
-// Reader is the activity.Source of one process. Only Stop may be called while Next runs.
+// Reader is the activity.Source of one process. Only Stop and SetPaused may be called while Next runs.
 type Reader struct {
 	conn    *net.UnixConn
 	memory  []byte
@@ -155,6 +155,9 @@ func (r *Reader) gapUntilNow(reason activity.Reason) activity.Record {
 	end := max(r.complete, time.Now().UnixNano())
 	return activity.Record{Kind: activity.Gap, Detail: uint8(reason), Start: r.complete, End: end}
 }
+
+// SetPaused switches the process's tracing off or on, until this agent or a later one says otherwise.
+func (r *Reader) SetPaused(paused bool) error { return order(r.conn, paused) }
 
 // Stop makes Next return what is in the ring, and then end the process.
 func (r *Reader) Stop() { r.stop() }

@@ -2,6 +2,7 @@
 //
 // CUPTI has room for one client's buffers. When the front sees another client call, that call waits while our thread
 // stops tracing and gets its buffers back. We trace again once the other has disabled all it enabled and gone quiet.
+// A pause is the same stepping aside.
 // We never subscribe to callbacks, which would lock others out, and never finalize, which kills jobs that use graphs.
 #include <errno.h>
 #include <stdio.h>
@@ -31,8 +32,9 @@ static const int work_kinds[] = {ABI_KIND_MEMCPY, ABI_KIND_MEMCPY2, ABI_KIND_MEM
 
 static _Atomic bool our_turn;
 static bool devices_described;
-// The wall time since which work is missing because of the other client, or zero.
+// While it is not our turn, the wall time up to which that has been reported.
 static int64_t away_since;
+static enum gpuspan_reason away_for = GPUSPAN_OTHER_PROFILER;
 static int64_t stall_after, oldest_buffer, oldest_since;
 
 static bool rival_is_active(void) { return front->rival->calls > 0 || front->rival->kinds != 0; }
@@ -68,12 +70,12 @@ static void collect_all(int64_t deadline) {
   count_dropped();
 }
 
-// Reports the other client's turn up to now, and returns that time.
+// Reports that we have not traced up to now, and returns that time.
 static int64_t note_absence(void) {
   int64_t now = wall_now();
   ring_lock();
   timebase_calibrate();
-  ring_lose(GPUSPAN_OTHER_PROFILER, 0, away_since, now);
+  ring_lose(away_for, 0, away_since, now);
   ring_unlock();
   return away_since = now;
 }
@@ -144,9 +146,11 @@ static void finalize_for_rival(void) {
 
 static int64_t attend(int64_t now) {
   if (atomic_exchange(&front->rival->finalized, false) && !our_turn) finalize_for_rival();
-  if (our_turn && rival_is_active()) {
+  bool step_aside = life_is_paused() || rival_is_active();
+  if (step_aside) away_for = life_is_paused() ? GPUSPAN_PAUSED : GPUSPAN_OTHER_PROFILER;
+  if (our_turn && step_aside) {
     hand_over();
-  } else if (!our_turn && !rival_is_active() && now - front->rival->last_call >= RIVAL_QUIET) {
+  } else if (!our_turn && !step_aside && now - front->rival->last_call >= RIVAL_QUIET) {
     take_back();
   }
   devices_described = devices_described || vendor_describe_devices();

@@ -10,6 +10,7 @@
 
 #include "front/front.h"
 #include "shared/channel.h"
+#include "shared/pause.h"
 #include "shared/settings.h"
 
 const struct shim_services *_Atomic shim;
@@ -39,6 +40,7 @@ static const char *start_shim(void) {
   static struct shim_services services;
   static char text[PATH_MAX + 128];
 
+  if (paused_by_file()) return "it started while tracing was paused, and loaded nothing; restart it to trace it";
   // CUPTI overflows its stack when there is no driver, so that comes first.
   front.driver = loaded_library("libcuda.so");
   if (!front.driver) return "the CUDA driver, libcuda.so.1, is not loaded";

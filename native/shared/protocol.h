@@ -1,8 +1,9 @@
 // What a workload shares with the agent. This is the only definition: internal/ring is tested against it.
 //
 // A process connects to GPUSPAN_SOCKET (SOCK_SEQPACKET) and sends one gpuspan_hello. With it comes a sealed memfd that
-// holds a gpuspan_ring, or else the hello says why the process is not traced. The connection then stays silent; each
-// side learns of the other's end when it closes.
+// holds a gpuspan_ring, or else the hello says why the process is not traced. After that only the agent sends: orders
+// of one byte. Each side learns of the other's end when the connection closes. The hello and the orders are the same in
+// every version, so that an agent can tell a shim that it cannot read to idle.
 #pragma once
 
 #include <stdalign.h>
@@ -23,6 +24,9 @@ struct gpuspan_hello {
   int32_t pid;
   char declined[500];
 };
+
+// An order holds until the next, even from another agent.
+enum gpuspan_order { GPUSPAN_PAUSE = 'p', GPUSPAN_RESUME = 'r' };
 
 // The record and its enums mirror package activity, which says what each means.
 enum gpuspan_kind {
@@ -48,7 +52,17 @@ enum gpuspan_direction {
 
 enum gpuspan_call { GPUSPAN_LAUNCH, GPUSPAN_BLOCKING_COPY, GPUSPAN_SYNCHRONIZE, GPUSPAN_ALLOCATE, GPUSPAN_FREE };
 
-enum gpuspan_reason { GPUSPAN_VENDOR_LOSS, GPUSPAN_RING_FULL, GPUSPAN_MALFORMED, GPUSPAN_OTHER_PROFILER };
+enum gpuspan_reason {
+  GPUSPAN_VENDOR_LOSS,
+  GPUSPAN_RING_FULL,
+  GPUSPAN_MALFORMED,
+  GPUSPAN_OTHER_PROFILER,
+  GPUSPAN_STALLED,
+  GPUSPAN_IN_FLIGHT,
+  GPUSPAN_ABRUPT_END,
+  GPUSPAN_PAUSED,
+  GPUSPAN_REASONS,
+};
 
 enum gpuspan_flag { GPUSPAN_PAGEABLE = 1, GPUSPAN_UNFINISHED = 2, GPUSPAN_OVERDUE = 4 };
 

@@ -8,16 +8,19 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "shared/pause.h"
 #include "shim/ring.h"
 
 // How long an exit waits for work in flight, and how long it waits for us in all.
 #define DRAIN_PATIENCE (500 * MILLISECOND)
 #define EXIT_PATIENCE (950 * MILLISECOND)
+#define PAUSE_FILE_INTERVAL (500 * MILLISECOND)
 
 static const struct vendor *vendor;
 static const struct front_services *front;
 static _Atomic pid_t owner;
 static _Atomic bool forked, stopping, stopped;
+static bool file_says_pause;
 // A futex, since waking must be safe in a signal handler and waiting must use the steady clock.
 static _Atomic uint32_t wakeups;
 
@@ -25,6 +28,7 @@ static void put_ranges(void) {
   struct range_event event;
   // The bound keeps a thread that never stops making ranges from holding us here.
   for (uint32_t n = 0; n < GPUSPAN_RING_RECORDS && front->next_range_event(&event); n++) {
+    if (event.name && life_is_paused()) continue;
     ring_put(&(struct gpuspan_record){
         .kind = event.name ? GPUSPAN_RANGE_BEGIN : GPUSPAN_RANGE_END,
         .start = event.time,
@@ -49,13 +53,17 @@ static void publish(int64_t complete, bool last) {
 
 static void *run(void *unused) {
   pthread_setname_np(pthread_self(), "gpuspan");
-  int64_t next_flush = steady_now() + FLUSH_INTERVAL;
+  int64_t next_flush = steady_now() + FLUSH_INTERVAL, next_file_check = next_flush;
   for (uint32_t seen = wakeups; !stopping; seen = wakeups) {
     int64_t now = steady_now();
     if (now >= next_flush) {
       publish(vendor->flush(now), false);
       now = steady_now();
       next_flush = now + FLUSH_INTERVAL;
+    }
+    if (now >= next_file_check) {
+      file_says_pause = paused_by_file();
+      next_file_check = now + PAUSE_FILE_INTERVAL;
     }
     struct timespec until = as_timespec(earlier(next_flush, vendor->attend(now)));
     syscall(SYS_futex, &wakeups, FUTEX_WAIT_BITSET_PRIVATE, seen, &until, NULL, FUTEX_BITSET_MATCH_ANY);
@@ -73,6 +81,7 @@ static void after_fork_in_child(void) {
 int life_start(const struct vendor *its_vendor, const struct front_services *its_front) {
   vendor = its_vendor;
   front = its_front;
+  file_says_pause = paused_by_file();
   // The workload's signals must go to the workload's threads.
   sigset_t all, before;
   sigfillset(&all);
@@ -103,5 +112,7 @@ void life_finish(void) {
   for (int64_t deadline = steady_now() + EXIT_PATIENCE; !stopped && steady_now() < deadline;) nap();
   errno = saved;
 }
+
+bool life_is_paused(void) { return file_says_pause || ring_told_to_pause(); }
 
 bool life_is_forked(void) { return forked; }

@@ -27,5 +27,8 @@ void life_wake(void);
 // See shim_services.finish.
 void life_finish(void);
 
+// Reports whether the vendor's part should have tracing off. For the shim's thread.
+bool life_is_paused(void);
+
 // Reports whether this is a forked child, in which the shim must touch nothing.
 bool life_is_forked(void);

@@ -2,10 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -14,9 +14,8 @@
 #include "shim/identity.h"
 #include "shim/names.h"
 
-enum { REASONS = GPUSPAN_OTHER_PROFILER + 1 };
 // Room that only the last losses and the last watermark may use.
-enum { RESERVE = REASONS + 1 };
+enum { RESERVE = GPUSPAN_REASONS + 1 };
 
 // A workload may close descriptors that it does not know, and then reuse their numbers.
 struct descriptor {
@@ -27,12 +26,13 @@ struct descriptor {
 
 static struct gpuspan_ring *ring;
 static struct descriptor memory = {.fd = -1}, connection = {.fd = -1};
+static bool told_to_pause;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t head, room;
 static bool finished;
 static int64_t complete;
-static struct gpuspan_record losses[REASONS];
+static struct gpuspan_record losses[GPUSPAN_REASONS];
 
 static struct descriptor adopt(int fd) {
   struct stat status;
@@ -74,8 +74,20 @@ bool ring_create(const char *tracer) {
   return true;
 }
 
+// Returns false when the connection has closed.
+static bool take_orders(void) {
+  char order;
+  ssize_t length;
+  while ((length = recv(connection.fd, &order, 1, MSG_DONTWAIT)) == 1) {
+    if (order == GPUSPAN_PAUSE || order == GPUSPAN_RESUME) told_to_pause = order == GPUSPAN_PAUSE;
+  }
+  return length < 0 && errno == EAGAIN;
+}
+
+bool ring_told_to_pause(void) { return told_to_pause; }
+
 void ring_connect(void) {
-  if (still_ours(connection) && poll(&(struct pollfd){.fd = connection.fd, .events = POLLIN}, 1, 0) <= 0) return;
+  if (still_ours(connection) && take_orders()) return;
   release(&connection);
   if (still_ours(memory)) connection = adopt(channel_open(memory.fd, NULL));
 }
@@ -130,7 +142,7 @@ void ring_lose(enum gpuspan_reason reason, uint64_t records, int64_t start, int6
 void ring_watermark(int64_t time, bool last) {
   complete = later(complete, time);
   if (room >= (last ? RESERVE : 2 * RESERVE)) {
-    for (int reason = 0; reason < REASONS; reason++) {
+    for (int reason = 0; reason < GPUSPAN_REASONS; reason++) {
       if (losses[reason].kind) append(&losses[reason]);
       losses[reason].kind = 0;
     }

@@ -8,8 +8,9 @@
 // Creates the ring. Returns false, with errno set, when it cannot.
 bool ring_create(const char *tracer);
 
-// Offers the ring to the agent, unless it has it already. Call it again and again: agents come late, and restart.
+// Offers the ring to the agent, or takes its orders. Call it again and again: agents come late, and restart.
 void ring_connect(void);
+bool ring_told_to_pause(void);
 
 // Lets go of the parent's ring in a forked child. Nothing here may be called afterwards.
 void ring_disown(void);
