@@ -33,7 +33,7 @@ const (
 
 const gcPercent = 25
 
-// NoControl, as Config.Control, opens no control socket.
+// NoControl is the Config.Control that opens no control socket.
 const NoControl = "off"
 
 // Config sets up an Agent. The OTEL_* variables configure export.

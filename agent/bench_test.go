@@ -30,12 +30,13 @@ func BenchmarkAgent(b *testing.B) {
 	for _, mode := range []string{"history", "export", "record"} {
 		b.Run(mode, func(b *testing.B) {
 			config := Config{Control: NoControl}
-			if mode == "export" {
+			switch mode {
+			case "export":
 				b.Setenv("OTEL_SDK_DISABLED", "")
 				for _, signal := range []string{"METRICS", "TRACES"} {
 					b.Setenv("OTEL_EXPORTER_OTLP_"+signal+"_ENDPOINT", sink.URL)
 				}
-			} else if mode == "record" {
+			case "record":
 				config.Record = io.Discard
 			}
 			var bare, whole time.Duration

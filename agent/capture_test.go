@@ -98,9 +98,9 @@ func TestAStallIsSavedWithWhatCameBefore(t *testing.T) {
 
 func TestOnlyVerySlowStepsAreSavedAndNotTooOften(t *testing.T) {
 	job := fakejob.New(0)
-	for _, delay := range []time.Duration{25, 100, 110, 900} {
+	for _, delay := range []int{25, 100, 110, 900} {
 		job.Steps(400, 0)
-		job.Steps(1, delay*time.Millisecond)
+		job.Steps(1, time.Duration(delay)*time.Millisecond)
 	}
 	job.Steps(10, 0)
 	_, devices := saved(t, Config{CaptureDir: t.TempDir()}, job)

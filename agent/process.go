@@ -149,7 +149,7 @@ func (p *process) reviewIsDue(b *activity.Batch) bool {
 	if p.interval == 0 {
 		return false
 	}
-	for i := len(b.Records) - 1; i >= 0; i-- {
+	for i := range slices.Backward(b.Records) {
 		if r := &b.Records[i]; r.Kind == activity.Watermark && r.End >= p.nextReview {
 			p.nextReview = r.End - r.End%p.interval + p.interval
 			return true

@@ -5,7 +5,9 @@ package exporter
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -91,11 +93,17 @@ func (e *Exporter) Shutdown(ctx context.Context) error {
 	return e.err()
 }
 
-func (e *Exporter) err() (err error) {
-	for _, s := range e.senders {
-		err = cmp.Or(err, s.err())
+func (e *Exporter) err() error {
+	failed := slices.DeleteFunc(slices.Clone(e.senders), func(s *sender) bool { return s.err() == nil })
+	switch len(failed) {
+	case 0:
+		return nil
+	case len(e.senders):
+		return failed[0].err()
+	default:
+		// Prometheus and Jaeger each take only one of the signals.
+		return fmt.Errorf("%w, or set OTEL_%s_EXPORTER=none", failed[0].err(), failed[0].to.signal)
 	}
-	return err
 }
 
 // Process exports one process. It is not safe for concurrent use, and never waits for an endpoint.

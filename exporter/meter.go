@@ -2,7 +2,6 @@ package exporter
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -72,7 +71,7 @@ func newMeter(p *activity.Process, attributes attribute.Set, start int64, interv
 	if p.Rank != nil {
 		m.rank = strconv.Itoa(*p.Rank)
 	}
-	m.export(m.read(&buckets.Snapshot{Process: p}), start)
+	m.export(m.read(&buckets.Snapshot{Process: p}), start, nil)
 	return m
 }
 
@@ -96,24 +95,31 @@ func (m *meter) update(s *buckets.Snapshot, exemplars []exemplar) {
 		m.due = now + m.interval - (now-m.due)%m.interval
 	}
 	samples := m.read(s)
-	// rate() sees only what a series gains between two samples, so each begins with a zero.
-	var zeros []sample
+	// rate() sees only what a series gains between two samples. So a new one begins with a zero, and one that returns
+	// to a heaviest set with the value that it had.
+	var beginnings []sample
 	for _, s := range samples {
-		if m.series[s.seriesKey] == nil {
-			zeros = append(zeros, sample{seriesKey: s.seriesKey, histogram: &buckets.Histogram{}})
+		if known := m.series[s.seriesKey]; known == nil {
+			beginnings = append(beginnings, sample{seriesKey: s.seriesKey, histogram: &buckets.Histogram{}})
+		} else if known.last < m.last {
+			beginnings = append(beginnings, sample{seriesKey: s.seriesKey, value: known.value})
 		}
 	}
-	if len(zeros) > 0 {
-		m.export(zeros, m.last+millisecond)
+	if len(beginnings) > 0 {
+		m.export(beginnings, m.last+millisecond, nil)
 	}
-	m.export(samples, now)
+	m.export(samples, now, m.exemplars)
 	clear(m.exemplars)
 }
 
 // read returns the samples to export, those of each metric together.
 func (m *meter) read(s *buckets.Snapshot) []sample {
-	maps.DeleteFunc(m.series, func(_ seriesKey, s *series) bool { return s.last < m.last-lookBack })
-	room := max(1, len(s.Devices))*seriesBudget - headroom - len(m.series)
+	room := max(1, len(s.Devices))*seriesBudget - headroom
+	for _, s := range m.series {
+		if s.last >= m.last-lookBack {
+			room--
+		}
+	}
 	mayReplace := func() bool {
 		room -= replacementCost
 		return room >= 0
@@ -161,7 +167,7 @@ func (m *meter) appendCleared(samples []sample, r *reading) []sample {
 	return samples
 }
 
-func (m *meter) export(samples []sample, now int64) {
+func (m *meter) export(samples []sample, now int64, exemplars map[seriesKey][]exemplar) {
 	m.last = now
 	scope := metricdata.ScopeMetrics{Scope: instrumentation.Scope{Name: scopeName}}
 	for i := range metrics {
@@ -171,7 +177,7 @@ func (m *meter) export(samples []sample, now int64) {
 		}
 		if n > 0 {
 			scope.Metrics = append(scope.Metrics, metricdata.Metrics{
-				Name: def.name, Description: def.help, Unit: def.unit, Data: m.data(def, samples[:n]),
+				Name: def.name, Description: def.help, Unit: def.unit, Data: m.data(def, samples[:n], exemplars),
 			})
 		}
 		samples = samples[n:]
@@ -179,10 +185,10 @@ func (m *meter) export(samples []sample, now int64) {
 	m.send(&metricdata.ResourceMetrics{Resource: m.resource, ScopeMetrics: []metricdata.ScopeMetrics{scope}})
 }
 
-func (m *meter) data(def *metric, samples []sample) metricdata.Aggregation {
+func (m *meter) data(def *metric, samples []sample, exemplars map[seriesKey][]exemplar) metricdata.Aggregation {
 	points := make([]metricdata.DataPoint[float64], len(samples))
 	for i, s := range samples {
-		points[i] = m.point(def, s)
+		points[i] = m.point(def, s, exemplars[s.seriesKey])
 	}
 	switch def.kind {
 	case counter:
@@ -198,7 +204,7 @@ func (m *meter) data(def *metric, samples []sample) metricdata.Aggregation {
 	}
 }
 
-func (m *meter) point(def *metric, s sample) metricdata.DataPoint[float64] {
+func (m *meter) point(def *metric, s sample, exemplars []exemplar) metricdata.DataPoint[float64] {
 	known := m.series[s.seriesKey]
 	if known == nil {
 		known = &series{attributes: m.attributes(def, s.seriesKey), first: m.last}
@@ -208,10 +214,6 @@ func (m *meter) point(def *metric, s sample) metricdata.DataPoint[float64] {
 	p := metricdata.DataPoint[float64]{
 		Attributes: known.attributes, StartTime: time.Unix(0, known.first), Time: time.Unix(0, m.last), Value: def.scale(s.value),
 	}
-	if s.value == 0 {
-		return p
-	}
-	exemplars := m.exemplars[s.seriesKey]
 	slices.SortFunc(exemplars, func(a, b exemplar) int { return cmp.Compare(a.time, b.time) })
 	for _, e := range exemplars {
 		p.Exemplars = append(p.Exemplars, metricdata.Exemplar[float64]{

@@ -138,11 +138,11 @@ func TestARankStaysWithinItsBudgetWhateverItsKernels(t *testing.T) {
 	for phase := 0; job.Now() < fakejob.Start.Add(length).UnixNano(); phase++ {
 		var symbols []string
 		for i := range 40 {
-			symbol := kinds[i%len(kinds)]
+			symbol := []byte(kinds[i%len(kinds)])
 			for range 15 {
-				symbol += fmt.Sprintf("_%x", sha256.Sum256(fmt.Append(nil, symbol, phase, i)))
+				symbol = fmt.Appendf(symbol, "_%x", sha256.Sum256(fmt.Append(nil, string(symbol), phase, i)))
 			}
-			symbols = append(symbols, symbol)
+			symbols = append(symbols, string(symbol))
 		}
 		for step := range 50 {
 			job.Range("step #", uint64(step+1), func() {
@@ -223,5 +223,28 @@ func TestNamesThatAreNotTextDoNotSpoilARequest(t *testing.T) {
 		if symbol := k.attributes["gpuspan.kernel.symbol"].(string); len(symbol) > 2048 {
 			t.Errorf("a symbol has %d bytes", len(symbol))
 		}
+	}
+}
+
+func TestAKernelThatReturnsGoesOnFromItsOldValue(t *testing.T) {
+	job := fakejob.New(0)
+	for range 2 {
+		job.Kernel("validation", 20*time.Second)
+		for i := range 600 {
+			job.Kernel(fmt.Sprintf("training_%c", 'a'+i%10), time.Second)
+		}
+	}
+	r := export(t, job)
+	checkSeries(t, r)
+	near(t, "its time", r.total("gpuspan.kernel.time{", "kernel=validation"), 40)
+	points := r.series()["gpuspan.kernel.runs{class=other,estimated=false,kernel=validation}"]
+	var pause int64
+	for i, p := range points[1:] {
+		if pause = max(pause, p.time-points[i].time); p.value > points[i].value && p.time-points[i].time > int64(time.Minute) {
+			t.Errorf("rate() misses the step from %v to %v", points[i], p)
+		}
+	}
+	if pause < int64(5*time.Minute) {
+		t.Errorf("its series paused for only %d ns", pause)
 	}
 }

@@ -151,9 +151,8 @@ func (s *sender) err() error {
 	if s.to.grpc {
 		protocol = "gRPC"
 	}
-	return fmt.Errorf("%d of %d exports of %s to %s failed (%s); check that %s names a receiver of OTLP over %s, "+
-		"or set OTEL_%s_EXPORTER=none", s.lost, s.all, s.name(), s.to.endpoint, brief(s.cause), s.to.variable, protocol,
-		s.to.signal)
+	return fmt.Errorf("%d of %d exports of %s to %s failed (%s); check that %s names a receiver of OTLP over %s",
+		s.lost, s.all, s.name(), s.to.endpoint, brief(s.cause), s.to.variable, protocol)
 }
 
 // brief words an upload's error as part of one line.
@@ -165,7 +164,7 @@ func brief(err error) string {
 	} {
 		message = strings.ReplaceAll(message, noise, "")
 	}
-	if strings.HasSuffix(message, context.Canceled.Error()) {
+	if strings.Contains(message, context.Canceled.Error()) {
 		message = "no answer"
 	}
 	return shorten(message, 300)

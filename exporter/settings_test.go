@@ -189,3 +189,16 @@ func TestABusyEndpointIsTriedAgain(t *testing.T) {
 	checkSeries(t, r)
 	near(t, "runs", r.total("gpuspan.kernel.runs{"), 300)
 }
+
+func TestAReceiverOfOneSignalGetsItAndTheRemedyNamesTheOther(t *testing.T) {
+	r, mux := newReceiver(), http.NewServeMux()
+	mux.Handle("/v1/traces", r)
+	server := httptest.NewServer(mux)
+	defer server.Close()
+	setenv(t, "OTEL_EXPORTER_OTLP_ENDPOINT="+server.URL)
+	job := fakejob.New(0)
+	job.Kernel(fakejob.GEMM, time.Millisecond)
+	if err := consume(t, job).ExportError; err == nil || !strings.HasSuffix(err.Error(), "OTEL_METRICS_EXPORTER=none") || len(r.traces) != 1 {
+		t.Errorf("got %v, and %d traces", err, len(r.traces))
+	}
+}

@@ -47,8 +47,8 @@ func TestHalfASecondHasAWindowAndAStep(t *testing.T) {
 	timeline := step.child(t, "timeline")
 	equal(t, "the step's timeline", timeline.names(),
 		[]string{"memory: host_to_device", "compute: gemm", "compute: normalization", "communication: all_reduce", "idle: host_busy"})
-	for i, want := range []time.Duration{1, 10, 4, 3, 2} {
-		equal(t, timeline.children[i].Name, timeline.children[i].length(), int64(want*ms))
+	for i, want := range []int64{1, 10, 4, 3, 2} {
+		equal(t, timeline.children[i].Name, timeline.children[i].length(), want*int64(ms))
 	}
 	equal(t, "the step's ranges", step.child(t, "ranges").names(), []string{"step 24"})
 	has(t, step.child(t, "ranges", "step 24"), map[string]any{"range.gpu_ns": 18 * ms, "range.operations": 4})
@@ -183,4 +183,17 @@ func TestTraceParent(t *testing.T) {
 	equal(t, "a trace once the parent's is full", place(long[len(long)-1]), "linked")
 	equal(t, "with a parent that is not sampled", place(roots("00-"+traceID+"-"+spanID+"-00", 5)[0]), "linked")
 	equal(t, "with a malformed one", place(roots("00-"+traceID, 5)[0]), "alone0")
+}
+
+func TestTheWindowOfAFastLoopIsShortButWhole(t *testing.T) {
+	job := fakejob.New(0)
+	for range 200_000 {
+		job.Kernel(fakejob.GEMM, 4*time.Microsecond)
+	}
+	window := export(t, job).trees("GPU window")[0]
+	if window.length() < int64(100*ms) || window.length() > int64(250*ms) {
+		t.Errorf("it is %d ns long", window.length())
+	}
+	has(t, window, map[string]any{"compute_ns": window.length(), "launch_delay.p99_ns": 4000})
+	has(t, window.child(t, "heaviest kernels").children[0], map[string]any{"kernel.count": (window.length() + 3999) / 4000})
 }

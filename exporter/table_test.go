@@ -67,13 +67,14 @@ func enumeration[E ~uint8](count E) string {
 }
 
 func metricTable(perProcess bool) string {
-	table := "| Metric, and its name in Prometheus | Type | Unit | Labels | Meaning |\n|---|---|---|---|---|\n"
+	var table strings.Builder
+	table.WriteString("| Metric, and its name in Prometheus | Type | Unit | Labels | Meaning |\n|---|---|---|---|---|\n")
 	for _, m := range metrics {
 		if m.perProcess == perProcess {
-			table += fmt.Sprintf("| `%s`<br>`%s` | %s | `%s` | %s | %s |\n", m.name, prometheusName(m), m.kind, m.unit, code(m.labels...), m.help)
+			fmt.Fprintf(&table, "| `%s`<br>`%s` | %s | `%s` | %s | %s |\n", m.name, prometheusName(m), m.kind, m.unit, code(m.labels...), m.help)
 		}
 	}
-	return table
+	return table.String()
 }
 
 func metricsPage() string {
@@ -141,7 +142,7 @@ bottomk by (job) (1, gpuspan_collectives_started_total)
 ´´´
 `, metricTable(false), metricTable(true), enumeration(buckets.NumStates), enumeration(buckets.NumCauses),
 		enumeration(activity.NumReasons), enumeration(activity.NumClasses), enumeration(activity.NumDirections),
-		enumeration(activity.NumCallTypes), code(findings.Kinds[:]...), maxLabel, mostSeries(), kernelSlots, graphSlots, rangeSlots,
+		enumeration(activity.NumCallTypes), code(findings.Kinds...), maxLabel, mostSeries(), kernelSlots, graphSlots, rangeSlots,
 		seriesBudget), "´", "`")
 }
 

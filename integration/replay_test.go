@@ -76,7 +76,7 @@ func (b backEnds) replay(t *testing.T, file, protocol string, env ...string) (se
 	t.Helper()
 	service = regexp.MustCompile(`\W`).ReplaceAllString(t.Name(), "_")
 	cmd := exec.Command(b.gpuspan, "replay", file)
-	cmd.Env = append(env, "OTEL_SERVICE_NAME="+service,
+	cmd.Env = append(slices.Clone(env), "OTEL_SERVICE_NAME="+service,
 		"OTEL_EXPORTER_OTLP_METRICS_ENDPOINT="+string(b.prometheus)+"/api/v1/otlp/v1/metrics",
 		"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT="+b.endpoints[protocol], "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL="+protocol)
 	if output, err := cmd.CombinedOutput(); err != nil {

@@ -27,9 +27,9 @@ func (l *Log) Look(device uint16, graph uint32) []activity.Record {
 		records = Unpack(records[:0], b.packed)
 		for _, r := range slices.Backward(records) {
 			if r.Kind == activity.Kernel && r.Graph == graph && r.Device == device && r.Flags&activity.Unfinished == 0 {
-				look := append(looks[r.Correlation], r)
+				looks[r.Correlation] = append(looks[r.Correlation], r)
 				// The newest look may be under way, and the oldest cut off.
-				if looks[r.Correlation] = look; len(look) > len(largest) {
+				if look := looks[r.Correlation]; len(look) > len(largest) {
 					largest = look
 				}
 			}

@@ -121,7 +121,7 @@ func details(r *row, width, height, fewestKernels int) []line {
 	if r.device == nil {
 		return []line{title}
 	}
-	lines := []line{append(title, styled(plain, " on %s", strings.TrimSpace(r.device.Model+" "+r.device.UUID)))}
+	lines := []line{append(title, styled(plain, " on %s", strings.TrimPrefix(r.device.Model+", "+r.device.UUID, ", ")))}
 	add := func(label string, style tcell.Style, sentence string) {
 		for _, part := range wrap(text.Printable(sentence), width-labelWidth) {
 			lines, label = append(lines, line{{fit(label, labelWidth), faint}, {part, style}}), ""
@@ -199,7 +199,7 @@ func kernelTable(r *row, width, most int) []line {
 
 // wrap breaks a sentence between words. A word longer than a line is cut.
 func wrap(sentence string, columns int) (lines []string) {
-	for _, word := range strings.Fields(sentence) {
+	for word := range strings.FieldsSeq(sentence) {
 		if n := len(lines); n > 0 && runewidth.StringWidth(lines[n-1]+" "+word) <= columns {
 			lines[n-1] += " " + word
 		} else {
