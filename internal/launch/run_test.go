@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"strings"
@@ -119,12 +118,12 @@ func TestDescriptorsBelongToTheCommand(t *testing.T) {
 
 func TestProcessStateIsInherited(t *testing.T) {
 	report := []string{"grep", "-hE", "^(SigIgn|SigBlk|Umask|Max open files)", "/proc/self/status", "/proc/self/limits"}
-	python, err := exec.Command("python3", "-c", "import sys; print(sys.executable, end='')").Output()
-	standin.Must(t, err)
 	for name, prefix := range map[string][]string{
 		"as it comes":     {"env"},
 		"ignored signals": {"sh", "-c", `trap '' HUP INT QUIT PIPE TERM USR1 TSTP XFSZ; ulimit -Sn 200; umask 027; exec "$@"`, "sh"},
-		"blocked signals": {string(python), "-c", "import os, signal, sys; signal.pthread_sigmask(signal.SIG_BLOCK, [2, 10, 15]); os.execvp(sys.argv[1], sys.argv[1:])"},
+		"blocked signals": {standin.Python(t), "-c", `import os, signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, [2, 10, 15])
+os.execvp(sys.argv[1], sys.argv[1:])`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			expect(t, start(t, append(prefix, run(t, report...)...)...).Rest(), start(t, append(prefix, report...)...).Rest())

@@ -101,6 +101,14 @@ func Gpuspan(t testing.TB) string {
 	})
 }
 
+// Python returns the path of the interpreter itself, past any version manager's script.
+func Python(t testing.TB) string {
+	t.Helper()
+	path, err := exec.Command("python3", "-c", "import sys; print(sys.executable, end='')").Output()
+	Must(t, err)
+	return string(path)
+}
+
 // Shims returns the root of the real shims.
 func Shims(t testing.TB) string {
 	t.Helper()

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/gpuspan/gpuspan/activity"
+	"github.com/gpuspan/gpuspan/buildx"
 	"github.com/gpuspan/gpuspan/cupti"
 	"github.com/gpuspan/gpuspan/internal/standin"
 )
@@ -126,6 +127,25 @@ func TestNothingIsLoadedUntilCUDAStarts(t *testing.T) {
 	disabled := job{version: standin.CUPTI132, env: []string{"GPUSPAN_DISABLE=1"}}
 	p, _ = disabled.start(t)
 	equal(t, "when disabled", p.Do("init; kernel a 1000; capture 2 1000; build; replay; mapped cupti"), "")
+}
+
+// The workload is linked to the driver, so these use Python.
+func TestCUPTIIsNotCalledWithoutADriver(t *testing.T) {
+	t.Parallel()
+	s := listen(t, newSocket())
+	call := func(library, function string) *standin.Process {
+		env := append(newest.environment(t), "GPUSPAN_SOCKET="+s.socket)
+		return standin.Start(t, standin.Command(t, env, standin.Python(t), "-c",
+			"import ctypes, sys; ctypes.CDLL(sys.argv[1])[sys.argv[2]](ctypes.create_string_buffer(8))", library, function))
+	}
+	direct := call(standin.CUPTI(t, newest.version), "cuptiGetVersion")
+	if direct.Wait(); !strings.Contains(direct.Stderr(), "no driver") {
+		t.Error("the stand-in let the call pass")
+	}
+	call(buildx.Front(standin.Shims(t)), "InitializeInjection").Finish()
+	if declined := s.ended(0).declined; declined == nil || !strings.Contains(declined.Reason, "libcuda") {
+		t.Errorf("declined with %+v", declined)
+	}
 }
 
 func TestLookupsAreUnchanged(t *testing.T) {

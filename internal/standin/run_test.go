@@ -137,7 +137,6 @@ func TestRunSaysInOneLineWhatIsMissing(t *testing.T) {
 			if said := p.Stderr(); strings.Count(said, "\n") != 1 || !strings.Contains(said, c.want) {
 				t.Errorf("want one line with %q", c.want)
 			}
-			t.Log(p.Stderr())
 		})
 	}
 }
@@ -157,4 +156,20 @@ func TestRunCompilesTheShimsOnFirstUse(t *testing.T) {
 	cmd := job{version: standin.CUPTI129, env: []string{"GPUSPAN_SHIMS="}}.command(t, "--json", "out.json", standin.Workload(t), "init; kernel a 1000; sync")
 	standin.Start(t, cmd).Finish()
 	equal(t, "--json", readProfile(t, filepath.Join(cmd.Dir, "out.json")), []string{"GPU-a0a1: 1 kernels, 1000 ns, 0 lost"})
+}
+
+func TestRunUsesCurrentShimsBesideTheBinary(t *testing.T) {
+	t.Parallel()
+	folder := t.TempDir()
+	binary, shims := filepath.Join(folder, "gpuspan"), filepath.Join(folder, "shims")
+	standin.Must(t, os.Link(standin.Gpuspan(t), binary))
+	standin.Must(t, os.CopyFS(shims, os.DirFS(standin.Shims(t))))
+	preloaded := func() string {
+		p := standin.Start(t, standin.Command(t, []string{"PATH="}, binary, "run", standin.Workload(t)))
+		defer p.Finish()
+		return p.Do("mapped front")
+	}
+	equal(t, "the front library", preloaded(), buildx.Front(shims))
+	standin.Must(t, os.WriteFile(filepath.Join(filepath.Dir(buildx.Front(shims)), "version"), []byte("older"), 0o644))
+	equal(t, "one from other sources", preloaded(), "")
 }

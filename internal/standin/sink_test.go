@@ -218,7 +218,11 @@ func (s *sink) until(n int, what string, holds func(trace) bool) trace {
 
 func (s *sink) ended(n int) trace {
 	s.t.Helper()
-	return s.until(n, "the process ends", func(tr trace) bool { return tr.ended })
+	tr := s.until(n, "the process ends", func(tr trace) bool { return tr.ended })
+	if tr.process == nil && tr.declined == nil {
+		s.t.Fatal("its ring could not be read")
+	}
+	return tr
 }
 
 // has waits until the first connection has sent so many kernels of a name.

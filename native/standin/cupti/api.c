@@ -48,7 +48,7 @@ static void *work(void *unused) {
 }
 
 static struct driver *find_driver(void) {
-  void *library = dlopen("libcuda.so.1", RTLD_NOW);
+  void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
   if (!library) fail("CUPTI was called with no driver");
   return dlsym(library, "standin_driver");
 }
