@@ -15,14 +15,14 @@
 
 const struct shim_services *_Atomic shim;
 
-// The workload may change its directory before it starts CUDA, and our path may be relative.
+// Resolved at once: before CUDA starts, the workload may change its directory, and an upgrade may move a link.
 static char own_folder[PATH_MAX];
 
 __attribute__((constructor)) static void find_own_folder(void) {
   int saved = errno;
   Dl_info own;
   if (dladdr(own_folder, &own) && strlen(own.dli_fname) < sizeof own_folder) {
-    if (own.dli_fname[0] == '/' || !realpath(own.dli_fname, own_folder)) strcpy(own_folder, own.dli_fname);
+    if (!realpath(own.dli_fname, own_folder)) strcpy(own_folder, own.dli_fname);
     char *slash = strrchr(own_folder, '/');
     if (slash) *slash = '\0';
   }
