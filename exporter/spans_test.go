@@ -3,6 +3,7 @@ package exporter_test
 import (
 	"encoding/hex"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -10,6 +11,7 @@ import (
 
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 
+	"github.com/gpuspan/gpuspan/activity"
 	"github.com/gpuspan/gpuspan/internal/fakejob"
 )
 
@@ -196,4 +198,24 @@ func TestTheWindowOfAFastLoopIsShortButWhole(t *testing.T) {
 	}
 	has(t, window, map[string]any{"compute_ns": window.length(), "launch_delay.p99_ns": 4000})
 	has(t, window.child(t, "heaviest kernels").children[0], map[string]any{"kernel.count": (window.length() + 3999) / 4000})
+}
+
+func TestTheStatesOfEveryWindowAddUpToItsLength(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	var jobs []activity.Source
+	for rank := range 50 {
+		job := fakejob.New(rank)
+		for range 1 + random.IntN(300) {
+			job.Kernel(fakejob.GEMM, time.Duration(1+random.IntN(1<<random.IntN(24))))
+			job.Wait(time.Duration(random.IntN(1 << random.IntN(24))))
+		}
+		jobs = append(jobs, job)
+	}
+	windows := export(t, jobs...).trees("GPU window")
+	equal(t, "windows", len(windows), len(jobs))
+	for _, window := range windows {
+		compute, _ := window.attributes["gpuspan.compute_ns"].(int64)
+		idle, _ := window.attributes["gpuspan.idle_ns"].(int64)
+		equal(t, "the sum", compute+idle, window.length())
+	}
 }

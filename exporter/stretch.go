@@ -99,13 +99,19 @@ func (s *stretch) addSlice(b buckets.Bucket, shift int64) {
 	s.sum.Add(&b)
 }
 
+// scaleBucket keeps the sums of the states, causes and reasons exact.
 func scaleBucket(b *buckets.Bucket, part, whole int64) {
 	scale := func(ns *int64) { *ns -= int64(float64(*ns) * float64(whole-part) / float64(whole)) }
-	for _, times := range [][]int64{b.Times.State[:], b.Times.Idle[:], b.Times.Unobserved[:]} {
+	scaleTo := func(sum int64, times []int64) {
 		for i := range times {
 			scale(&times[i])
+			sum -= times[i]
 		}
+		times[largest(times, itself)] += sum
 	}
+	scaleTo(part, b.Times.State[:])
+	scaleTo(b.Times.State[buckets.Idle], b.Times.Idle[:])
+	scaleTo(b.Times.State[buckets.Unobserved], b.Times.Unobserved[:])
 	for _, totals := range [][]buckets.Total{b.Classes[:], b.Copies[:]} {
 		for i := range totals {
 			scale(&totals[i].Ns)

@@ -31,8 +31,13 @@ func TestBackEnds(t *testing.T) {
 	if len(files) == 0 {
 		t.Error("testdata has no recordings")
 	}
+	traces, err := filepath.Glob("../../shared/traces/*.json.gz")
+	must(t, err)
+	if len(traces) == 0 {
+		t.Log("no PyTorch traces are sent, because ../shared/traces is absent")
+	}
 	hang := writeHang(t)
-	for _, file := range append(files, hang) {
+	for _, file := range slices.Concat(files, traces, []string{hang}) {
 		for protocol := range b.endpoints {
 			t.Run(filepath.Base(file)+" over "+protocol, func(t *testing.T) {
 				service, want := b.replay(t, file, protocol), b.report(t, file)
