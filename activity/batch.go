@@ -9,9 +9,22 @@ const (
 // Process says whose activity a stream of batches is.
 type Process struct {
 	// ID is random and tells processes apart; pids repeat, and mean nothing across namespaces.
-	ID   string `json:"id"`
-	PID  int    `json:"pid"`
+	ID string `json:"id"`
+	// PID is the pid as the agent sees it, or the process's own where the agent cannot see it. InnerPID is the
+	// process's own, where that differs.
+	PID      int `json:"pid"`
+	InnerPID int `json:"inner_pid,omitempty"`
+	// User is the user id as the agent sees it, or nil when it is not known.
+	User *int `json:"user,omitempty"`
+	// Host is the machine's name, also for a process in a container.
 	Host string `json:"host,omitempty"`
+	// These are empty where they do not apply or are not known.
+	ContainerID   string `json:"container_id,omitempty"`
+	ContainerName string `json:"container_name,omitempty"`
+	Pod           string `json:"pod,omitempty"`
+	PodUID        string `json:"pod_uid,omitempty"`
+	Namespace     string `json:"namespace,omitempty"`
+	SlurmJob      string `json:"slurm_job,omitempty"`
 	// Command is the program's name, without arguments.
 	Command string `json:"command,omitempty"`
 	// Started is when tracing began, in nanoseconds since the Unix epoch.
@@ -19,9 +32,10 @@ type Process struct {
 	// Tracer names the source of the records, such as "CUPTI 130000" or "PyTorch profiler".
 	Tracer string `json:"tracer,omitempty"`
 	// Rank is the process's place in a distributed job, or nil outside one.
-	Rank      *int   `json:"rank,omitempty"`
-	WorldSize int    `json:"world_size,omitempty"`
-	Job       string `json:"job,omitempty"`
+	Rank      *int `json:"rank,omitempty"`
+	WorldSize int  `json:"world_size,omitempty"`
+	// Job is the same for all processes of one job, whichever scheduler started it.
+	Job string `json:"job,omitempty"`
 	// Service, Resource and TraceParent are the process's own OTEL_SERVICE_NAME, OTEL_RESOURCE_ATTRIBUTES and
 	// TRACEPARENT, unparsed.
 	Service     string `json:"service,omitempty"`

@@ -10,12 +10,34 @@
 #include "shared/link.h"
 #include "shared/settings.h"
 
+// Package identity says what each means, and is tested against this list.
 static const char *const shared_variables[] = {
-    "RANK",         "OMPI_COMM_WORLD_RANK", "PMI_RANK",     "SLURM_PROCID",
-    "WORLD_SIZE",   "OMPI_COMM_WORLD_SIZE", "PMI_SIZE",     "SLURM_NTASKS",
-    "GPUSPAN_JOB",  "SLURM_JOB_ID",         "RAY_JOB_ID",   "TORCHELASTIC_RUN_ID",
-    "TRACEPARENT",  "OTEL_SERVICE_NAME",    "OTEL_RESOURCE_ATTRIBUTES",
+    "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID",
+    "WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS",
+    "GPUSPAN_JOB", "SLURM_JOB_ID", "JOBSET_NAME", "RAY_CLUSTER_NAME", "RAY_JOB_ID", "TORCHELASTIC_RUN_ID",
+    "KUBERNETES_SERVICE_HOST", "PET_MASTER_ADDR", "PET_RDZV_ENDPOINT", "MASTER_ADDR", "JAX_COORDINATOR_ADDRESS",
+    "GPUSPAN_POD_NAME", "GPUSPAN_POD_NAMESPACE", "GPUSPAN_POD_UID", "GPUSPAN_NODE_NAME",
+    "TRACEPARENT", "OTEL_SERVICE_NAME", "OTEL_RESOURCE_ATTRIBUTES",
 };
+
+static void add_entry(struct gpuspan_identity *identity, size_t *used, const char *name, const char *value) {
+  size_t size = strlen(name) + strlen(value) + sizeof "=";
+  if (!value[0] || size >= sizeof identity->environment - *used) return;
+  snprintf(identity->environment + *used, size, "%s=%s", name, value);
+  *used += size;
+}
+
+// An agent in a sibling pid namespace cannot look our cgroup up. With cgroup v1, the longest line says the most.
+static void add_cgroup(struct gpuspan_identity *identity, size_t *used) {
+  FILE *file = fopen("/proc/self/cgroup", "re");
+  if (!file) return;
+  char line[1024], longest[sizeof line] = "";
+  while (fgets(line, sizeof line, file)) {
+    if (strlen(line) > strlen(longest)) strcpy(longest, line);
+  }
+  fclose(file);
+  add_entry(identity, used, "cgroup", longest);
+}
 
 void identity_describe(struct gpuspan_identity *identity, const char *tracer) {
   identity->started = wall_now();
@@ -33,10 +55,7 @@ void identity_describe(struct gpuspan_identity *identity, const char *tracer) {
 
   size_t used = 0;
   for (size_t i = 0; i < COUNT(shared_variables); i++) {
-    const char *name = shared_variables[i], *value = setting(name);
-    size_t size = strlen(name) + strlen(value) + sizeof "=";
-    if (!value[0] || size >= sizeof identity->environment - used) continue;
-    snprintf(identity->environment + used, size, "%s=%s", name, value);
-    used += size;
+    add_entry(identity, &used, shared_variables[i], setting(shared_variables[i]));
   }
+  add_cgroup(identity, &used);
 }
