@@ -109,3 +109,16 @@ func (r *Reading) Labels() []Label {
 func (r *Reading) add(metric int, value float64, labels ...string) {
 	r.Values = append(r.Values, Value{&Metrics[metric], labels, value})
 }
+
+func (r *Reading) addFlag(metric int, set bool, label string) {
+	if set {
+		r.add(metric, 1, label)
+	} else {
+		r.add(metric, 0, label)
+	}
+}
+
+func (r *Reading) addStatus(failed bool) {
+	r.addFlag(status, !failed, "ok")
+	r.addFlag(status, failed, "failed")
+}
