@@ -6,6 +6,7 @@ package identity
 
 import (
 	"cmp"
+	"net"
 	"regexp"
 	"strconv"
 	"strings"
@@ -39,16 +40,29 @@ var launchers = []struct{ rank, size string }{
 // Describe fills in what the process claims.
 func (v Variables) Describe(p *activity.Process) {
 	p.Service, p.Resource, p.TraceParent = v["OTEL_SERVICE_NAME"], v["OTEL_RESOURCE_ATTRIBUTES"], v["TRACEPARENT"]
-	p.Host, p.SlurmJob = cmp.Or(v[NodeVariable], p.Host), v["SLURM_JOB_ID"]
+	p.SlurmJob = v["SLURM_JOB_ID"]
 	p.Pod, p.Namespace, p.PodUID = v[PodVariable], v[NamespaceVariable], v[PodUIDVariable]
 	p.Job = cmp.Or(v[JobVariable], p.SlurmJob, v.operatorJob())
 	for _, launcher := range launchers {
 		if rank, err := strconv.Atoi(v[launcher.rank]); err == nil && rank >= 0 {
 			size, _ := strconv.Atoi(v[launcher.size])
 			p.Rank, p.WorldSize = &rank, max(size, 0)
+			p.Job = cmp.Or(p.Job, v["PMIX_NAMESPACE"], v.meetingPlace(p.Host))
 			break
 		}
 	}
+}
+
+// meetingPlace is the key of ranks that no scheduler has named.
+func (v Variables) meetingPlace(host string) string {
+	address := v["MASTER_ADDR"]
+	if address == "localhost" || net.ParseIP(address).IsLoopback() {
+		address = host
+	}
+	if address == "" || v["MASTER_PORT"] == "" {
+		return address
+	}
+	return net.JoinHostPort(address, v["MASTER_PORT"])
 }
 
 // operatorJob is the job's key outside Slurm.
@@ -86,10 +100,12 @@ func (v Variables) leadersJob() string {
 }
 
 // JobEntries returns the entries of an environment, as NAME=value, that mark a process of this job. They serve a shim,
-// which cannot work a key out. Keys that come from a JobSet's addresses, or from two of Ray's variables, have none.
+// which cannot work a key out. Most keys that come from an address, or from two of Ray's variables, have none.
 func JobEntries(job string) []string {
 	entries := []string{"PET_MASTER_ADDR=" + job + "-master-0", "MASTER_ADDR=" + job + "-master-0"}
-	for _, name := range []string{JobVariable, "SLURM_JOB_ID", "JOBSET_NAME", "RAY_CLUSTER_NAME", "RAY_JOB_ID", "TORCHELASTIC_RUN_ID"} {
+	for _, name := range []string{
+		JobVariable, "SLURM_JOB_ID", "JOBSET_NAME", "RAY_CLUSTER_NAME", "RAY_JOB_ID", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE",
+	} {
 		entries = append(entries, name+"="+job)
 	}
 	return entries
