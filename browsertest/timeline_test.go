@@ -91,6 +91,17 @@ func TestUnobservedTimeDoesNotLookIdle(t *testing.T) {
 	}
 }
 
+func TestAHangIsShown(t *testing.T) {
+	const seconds = 1000 * ms
+	page := checkFigures(t, record(t, process([]string{"sgemm", "spin"},
+		activity.Record{Kind: activity.Kernel, Name: 1, Start: t0, End: t0 + ms},
+		activity.Record{Kind: activity.Kernel, Name: 2, End: t0 + 40*seconds, Value: 30 * seconds, Flags: activity.Unfinished | activity.Overdue})))
+	page.mustShow("#findings", "spin was stuck for 40.0 s and was not seen to finish")
+	page.mustView("opening", 0, 40*seconds)
+	page.hover(page.onTrack("Stalls", 20*seconds))
+	page.mustShow("#tooltip", "stalled in spin")
+}
+
 func TestAPixelIsAsOpaqueAsItIsBusy(t *testing.T) {
 	var records []activity.Record
 	for i := range int64(40_000) {

@@ -110,23 +110,18 @@ function splitAt(split, scale, x) {
 
 /** Stacks each state's share of time. */
 function paintSplit(g, split, scale, y, height) {
-  const areas = STATES.map(() => new Path2D());
-  const right = scale.left + scale.width;
+  const columns = [], right = scale.left + scale.width;
   for (let x = scale.left, next; x < right; x = next) {
-    const {end, times} = splitAt(split, scale, x);
-    const whole = sumOf(times);
-    next = whole ? clamp(Math.ceil(scale.x(end)), x + 1, right) : x + 1;
-    if (split.width < 2 * scale.nsPerPixel) next = x + 1;
-    let top = y + height;
-    times.forEach((ns, s) => {
-      if (!ns) return;
-      top -= (height * ns) / whole;
-      areas[s].rect(x, top, next - x, (height * ns) / whole);
-    });
+    const {end, times} = splitAt(split, scale, x), whole = sumOf(times);
+    next = whole && split.width >= 2 * scale.nsPerPixel ? clamp(Math.ceil(scale.x(end)), x + 1, right) : x + 1;
+    if (whole) columns.push({x, width: next - x, times, whole, top: y + height});
   }
   STATES.forEach((state, s) => {
     g.fillStyle = color(state.key);
-    g.fill(areas[s]);
+    for (const column of columns) {
+      const tall = (height * column.times[s]) / column.whole;
+      if (tall) g.fillRect(column.x, (column.top -= tall), column.width, tall);
+    }
   });
 }
 
