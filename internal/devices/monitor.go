@@ -84,7 +84,7 @@ func (m *Monitor) adopt(s source, err error) {
 		return
 	}
 	if m.closed {
-		go s.close() //nolint:errcheck // Close has returned, so there is nobody to tell.
+		go s.close()
 		return
 	}
 	m.source = s
