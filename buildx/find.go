@@ -117,9 +117,13 @@ func claim(cache string) error {
 		unix.Stat(cache, &stat) != nil || stat.Mode&0o022 != 0 {
 		return fmt.Errorf("other users can write to %s", cache)
 	}
+	return checkExecutable(cache)
+}
+
+func checkExecutable(folder string) error {
 	var mount unix.Statfs_t
-	if unix.Statfs(cache, &mount) == nil && mount.Flags&unix.ST_NOEXEC != 0 {
-		return fmt.Errorf("%s is mounted noexec", cache)
+	if unix.Statfs(folder, &mount) == nil && mount.Flags&unix.ST_NOEXEC != 0 {
+		return fmt.Errorf("%s is mounted noexec", folder)
 	}
 	return nil
 }
