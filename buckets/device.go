@@ -100,6 +100,9 @@ func (d *device) reach(r *activity.Record, l *launch) {
 		return
 	}
 	cause := idleCause(l, d.last, r.Start)
+	if cause == Queued && r.Start-d.last < promptStart && isReadback(r) {
+		cause = AfterSync
+	}
 	d.advance(r.Start, cause)
 	if idle := d.tally.Times.State[Idle] - d.idleBeforeGap; idle > 0 {
 		d.tally.Gaps[cause]++
@@ -107,6 +110,12 @@ func (d *device) reach(r *activity.Record, l *launch) {
 			d.tally.BeforeUpload.Add(Total{Count: 1, Ns: idle})
 		}
 	}
+}
+
+func isReadback(r *activity.Record) bool {
+	const scalarBytes = 16
+	return r.Kind == activity.Copy && activity.Direction(r.Detail) == activity.DeviceToHost && r.Value <= scalarBytes &&
+		r.Value > 0 && r.Graph == 0
 }
 
 // operation is what one piece of work means to the timeline and to the search for steps.
@@ -138,7 +147,9 @@ func (d *device) count(r *activity.Record, l *launch) operation {
 		op = operation{k.state, k.class, kernelToken(k.index)}
 	case activity.Copy:
 		d.copies[r.Detail].Add(sum)
-		if r.Flags&activity.Pageable != 0 {
+		if isReadback(r) {
+			d.tally.Readbacks.Add(sum)
+		} else if r.Flags&activity.Pageable != 0 {
 			d.tally.Pageable.Add(sum)
 		}
 		op = operation{state: Memory, token: copyToken(activity.Direction(r.Detail))}

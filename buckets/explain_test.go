@@ -121,6 +121,22 @@ func TestWholeReplaysAreScaledFromThoseLookedInto(t *testing.T) {
 	}
 }
 
+func TestOneStretchedLookIsNotScaledUp(t *testing.T) {
+	for _, stretched := range []int{0, 5} {
+		j := newJob()
+		for i := range 1000 {
+			if j.replay(1, i < 10); i == stretched {
+				last := &j.records[len(j.records)-3]
+				last.End += 20 * ms
+				j.host, j.gpu = j.host+20*ms, last.End
+			}
+		}
+		if k := kernelNamed(j.device(), allReduce); (k.EstimatedNs+us)/ms != 198 || k.Durations.Max < 20*ms {
+			t.Errorf("look %d stretched: %+v", stretched, k)
+		}
+	}
+}
+
 func TestEndlessNewGraphsKeepExactReplayCounts(t *testing.T) {
 	j := newJob()
 	for id := range uint32(10000) {

@@ -15,7 +15,8 @@ const (
 	maxGraphNames = 1024
 	otherGraph    = "other"
 	// maxLooks is how many looks a profile holds before the older ones count half, so that it follows change.
-	maxLooks = 32
+	maxLooks     = 32
+	maxStretched = 2
 	// replayPause is how long after its last kernel a replay is taken to be over.
 	replayPause = int64(time.Second)
 	// lookWait is how long replays wait for a first look before they are counted as unattributed.
@@ -53,6 +54,8 @@ type graph struct {
 	profile []share
 	looks   float64
 	hash    uint64
+	// stretched counts the looks in a row that were left out of the profile.
+	stretched int
 
 	// Whole replays not yet counted under a name, and not yet scaled into kernels.
 	unnamed, unscaled Total
@@ -148,11 +151,35 @@ func (t *graphTracker) endLook(g *graph) {
 		g.hash, g.profile, g.looks = hash, g.profile[:0], 0
 		g.total = t.named(fmt.Sprintf("graph-%06x", hash>>40), len(g.parts))
 	}
-	g.addToProfile()
+	if g.isTypical() {
+		g.addToProfile()
+	}
 	g.total.Replays++
 	g.total.LookedInto++
 	g.total.Ns += g.lastEnd - g.lookStart
 	g.looking, g.parts = false, g.parts[:0]
+}
+
+// isTypical keeps a look that was stretched, as by another process taking the GPU, from being scaled up a hundredfold.
+// Several in a row are a real change, and a much shorter look shows that the profile itself was stretched.
+func (g *graph) isTypical() bool {
+	look, usual := sumNs(g.parts), sumNs(g.profile)/max(1, g.looks)
+	if g.looks > 0 && look > 2*usual && g.stretched < maxStretched {
+		g.stretched++
+		return false
+	}
+	if g.stretched == maxStretched || 2*look < usual && len(g.parts) == g.total.Kernels {
+		g.profile, g.looks = g.profile[:0], 0
+	}
+	g.stretched = 0
+	return true
+}
+
+func sumNs(shares []share) (ns float64) {
+	for _, s := range shares {
+		ns += s.ns
+	}
+	return ns
 }
 
 func (g *graph) addToProfile() {

@@ -83,25 +83,29 @@ func (h *history) periodFrom(judgedFrom int) *period {
 	}
 	slices.SortStableFunc(rhythms, func(x, y *period) int { return cmp.Compare(y.length, x.length) })
 
-	candidates := [][]*period{slices.DeleteFunc(slices.Clone(rhythms), func(p *period) bool { return !p.byOptimizer }), rhythms}
-	for _, rest := range candidates {
-		for len(rest) > 0 {
-			n := 1
-			for n < len(rest) && near(rest[n].length, rest[0].length) {
-				n++
-			}
-			group := rest[:n]
-			rest = rest[n:]
-			if !isRealWork(group, allNs) {
-				continue
-			}
-			if p := bestAnchor(group); h.bearsOut(p) {
-				p.insideStep = optimizes && !p.byOptimizer
-				return p
-			}
+	groups := groupByLength(rhythms)
+	// Slight work sets the period only when the loops inside it are too short to be steps.
+	slices.SortStableFunc(groups, func(x, y []*period) int { return cmp.Compare(slightness(x, allNs), slightness(y, allNs)) })
+	optimizers := slices.DeleteFunc(slices.Clone(rhythms), func(p *period) bool { return !p.byOptimizer })
+	for _, group := range append(groupByLength(optimizers), groups...) {
+		if p := bestAnchor(group); h.bearsOut(p) {
+			p.insideStep = optimizes && !p.byOptimizer
+			return p
 		}
 	}
 	return nil
+}
+
+// groupByLength splits rhythms, longest first, into those of about one length.
+func groupByLength(rhythms []*period) (groups [][]*period) {
+	for len(rhythms) > 0 {
+		n := 1
+		for n < len(rhythms) && near(rhythms[n].length, rhythms[0].length) {
+			n++
+		}
+		groups, rhythms = append(groups, rhythms[:n]), rhythms[n:]
+	}
+	return groups
 }
 
 // positionsByToken returns, indexed by token, where each stands in the history.
@@ -177,16 +181,15 @@ func differences(values []int) []int {
 
 func near(a, b int) bool { return 10*max(a-b, b-a) <= b+5 }
 
-// isRealWork tells the rhythm of a step from that of occasional logging.
-func isRealWork(group []*period, allNs float64) bool {
+// slightness is 0 for a rhythm of real work, and 1 for one that may be occasional logging.
+func slightness(group []*period, allNs float64) int {
 	var ns float64
 	for _, p := range group {
-		if p.byOptimizer || p.isLandmark {
-			return true
+		if ns += p.ns; p.byOptimizer || p.isLandmark || ns >= minShare*allNs {
+			return 0
 		}
-		ns += p.ns
 	}
-	return ns >= minShare*allNs
+	return 1
 }
 
 // bestAnchor picks, of tokens with one rhythm, one that start-up has not run extra times, as early in the step as can be.

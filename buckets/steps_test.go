@@ -32,6 +32,12 @@ func TestStepsAreCountedInEveryKindOfLoop(t *testing.T) {
 			}
 			j.sync()
 		}},
+		{"tiny kernels", "reduce_kernel", func(j *job, _ int) {
+			for range 120 {
+				j.kernel(add, us)
+			}
+			j.kernel(sum, us)
+		}},
 		{"graph, looked into at times", "one graph replay", func(j *job, i int) { j.replay(9, i%10 == 0) }},
 		{"ranges", `the range "step #"`, func(j *job, i int) {
 			j.push("step #", uint64(i+1))

@@ -30,7 +30,8 @@ const (
 	LaunchBound Cause = iota
 	// HostBusy is a long gap in which the host launched nothing.
 	HostBusy
-	// AfterSync is a short gap just after the host blocked on the GPU and so let its queue run empty.
+	// AfterSync is a short gap just after the host blocked on the GPU and so let its queue run empty, or before the
+	// copy of the few bytes that it blocked for.
 	AfterSync
 	// Queued is a gap before work that had long been launched: the GPU's own latency, or a wait for something else.
 	Queued
@@ -111,6 +112,8 @@ type Tally struct {
 	Gaps [NumCauses]uint64
 	// BeforeUpload is the HostBusy gaps that ended in a host-to-device copy.
 	BeforeUpload Total
+	// Readbacks is the copies of a few bytes to the host, as .item() makes. They are not in Pageable.
+	Readbacks Total
 	// Pageable is the copies to or from host memory that is not pinned.
 	Pageable Total
 	// Allocations is the process's calls that allocate or free memory, and the host time that they took.
@@ -164,6 +167,7 @@ func (t *Tally) addSpan(from, to *Tally) {
 		t.Gaps[i] += to.Gaps[i] - from.Gaps[i]
 	}
 	t.BeforeUpload.Add(to.BeforeUpload.minus(from.BeforeUpload))
+	t.Readbacks.Add(to.Readbacks.minus(from.Readbacks))
 	t.Pageable.Add(to.Pageable.minus(from.Pageable))
 	t.Allocations.Add(to.Allocations.minus(from.Allocations))
 }

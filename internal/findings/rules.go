@@ -30,7 +30,8 @@ var rules = []rule{
 	{kind: "slow_steps", minShare: 0.01, stake: slowExtra, say: saySlowSteps},
 	{kind: "host_busy", minShare: 0.05, stake: idle(buckets.HostBusy), say: sayHostBusy},
 	{
-		kind: "sync", minShare: 0.05, stake: idle(buckets.AfterSync),
+		kind: "sync", minShare: 0.05,
+		stake: func(e *evidence) int64 { return e.Times.Idle[buckets.AfterSync] + exposedReadbacks(e) },
 		say: func(e *evidence, share string) string {
 			return fmt.Sprintf("%s of the time the GPU has run dry because the host waited for it, as .item() and "+
 				"synchronize() do, in %s.", share, e.gaps(buckets.AfterSync))
@@ -60,7 +61,9 @@ var rules = []rule{
 	},
 	{
 		kind: "memory", minShare: 0.1,
-		stake: func(e *evidence) int64 { return e.Times.State[buckets.Memory] - exposedPageable(e) },
+		stake: func(e *evidence) int64 {
+			return e.Times.State[buckets.Memory] - exposedPageable(e) - exposedReadbacks(e)
+		},
 		say: func(_ *evidence, share string) string {
 			return share + " of the time the GPU only copies or fills memory, with no kernel running beside that."
 		},
@@ -145,6 +148,8 @@ func sayHostBusy(e *evidence, share string) string {
 }
 
 func exposedPageable(e *evidence) int64 { return min(e.Pageable.Ns, e.Times.State[buckets.Memory]) }
+
+func exposedReadbacks(e *evidence) int64 { return min(e.Readbacks.Ns, e.Times.State[buckets.Memory]) }
 
 // graphCommunication is the estimated communication inside the graph time that is judged.
 func graphCommunication(e *evidence) int64 {

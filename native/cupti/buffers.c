@@ -9,8 +9,9 @@
 #include "shared/hash.h"
 #include "shim/life.h"
 
-// Buffers hold from 16 to 2,048 records, in sizes that double.
-enum { FEWEST_RECORDS = 16, SIZES = 8, RECORD_BYTES = 256, HASH_BITS = 12 };
+// Buffers hold from 16 to 512 records, in sizes that double. A change of buffer costs the launching thread 7 µs, and a
+// large one that is out when work suddenly slows down holds back the news of 256 launches.
+enum { FEWEST_RECORDS = 16, SIZES = 6, RECORD_BYTES = 256, HASH_BITS = 12 };
 // With this much out, as when many threads each hold a buffer, new ones are of the smallest size.
 enum { GENEROUS_BYTES = 12 << 20, MOST_BYTES = 64 << 20, SPARE_BYTES = 4 << 20 };
 

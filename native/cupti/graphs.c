@@ -54,38 +54,39 @@ void graphs_configure(void) {
   jitter_seed = (unsigned)wall_now();
 }
 
-// Call it with the lock held.
-static void set_switch(void) {
-  bool on = (instantiating > 0 || (our_turn && want_whole)) && front->sees_instantiation();
+// Call it with the lock held. A switch that launches keep from being made is tried again by graphs_attend.
+static void set_switch(int64_t patience) {
+  bool on = mode != MODE_KERNELS && (instantiating > 0 || (our_turn && want_whole)) && front->sees_instantiation();
   if (on == graph_trace_on) return;
   if (!on && !our_turn && (front->rival->kinds >> ABI_KIND_GRAPH_TRACE & 1)) {
     graph_trace_on = false;
-    return;
-  }
-  if ((on ? cuptiActivityEnable : cuptiActivityDisable)(ABI_KIND_GRAPH_TRACE) == ABI_SUCCESS) {
-    graph_trace_on = on;
-  } else if (on) {
-    // A graph may now be instantiated without it.
-    mode = MODE_KERNELS;
-    want_whole = false;
+  } else if (front->hold_launches(patience)) {
+    if ((on ? cuptiActivityEnable : cuptiActivityDisable)(ABI_KIND_GRAPH_TRACE) == ABI_SUCCESS) graph_trace_on = on;
+    front->release_launches();
   }
 }
 
-static void count_instantiation(int change) {
+void graphs_before_instantiation(void) {
   if (life_is_forked()) return;
   pthread_mutex_lock(&lock);
-  instantiating += change;
-  if (mode != MODE_KERNELS) set_switch();
+  instantiating++;
+  set_switch(SECOND);
+  if (!graph_trace_on) mode = MODE_KERNELS;
   pthread_mutex_unlock(&lock);
 }
 
-void graphs_before_instantiation(void) { count_instantiation(1); }
-void graphs_after_instantiation(void) { count_instantiation(-1); }
+void graphs_after_instantiation(void) {
+  if (life_is_forked()) return;
+  pthread_mutex_lock(&lock);
+  instantiating--;
+  set_switch(0);
+  pthread_mutex_unlock(&lock);
+}
 
 void graphs_trace(bool on) {
   pthread_mutex_lock(&lock);
   our_turn = on;
-  if (mode != MODE_KERNELS) set_switch();
+  set_switch(0);
   pthread_mutex_unlock(&lock);
 }
 
@@ -153,7 +154,7 @@ int64_t graphs_attend(int64_t now) {
   pthread_mutex_lock(&lock);
   bool automatic = mode == MODE_AUTO;
   if (automatic) want_whole = sampling && !window_end;
-  if (mode != MODE_KERNELS) set_switch();
+  set_switch(0);
   pthread_mutex_unlock(&lock);
   return !automatic || !sampling ? INT64_MAX : window_end ? window_end : next_window;
 }

@@ -39,20 +39,20 @@ static int64_t stall_after, oldest_buffer, oldest_since;
 
 static bool rival_is_active(void) { return front->rival->calls > 0 || front->rival->kinds != 0; }
 
+// A replay traced kernel by kernel leaves its graph slower for good, so GRAPH_TRACE is on first and off last.
 static int start_tracing(void) {
   cuptiActivitySetAttribute(ABI_ATTR_DEVICE_BUFFER_POOL_LIMIT, &(size_t){sizeof(size_t)}, &(size_t){DEVICE_BUFFERS});
   int status = cuptiActivityRegisterCallbacks(buffers_lend, records_receive);
+  if (status == ABI_SUCCESS) graphs_trace(true);
   for (size_t i = 0; i < COUNT(work_kinds) && status == ABI_SUCCESS; i++) status = cuptiActivityEnable(work_kinds[i]);
-  if (status != ABI_SUCCESS) return status;
-  calls_trace(true);
-  graphs_trace(true);
+  if (status == ABI_SUCCESS) calls_trace(true);
   return status;
 }
 
 static void stop_tracing(void) {
-  graphs_trace(false);
   calls_trace(false);
   for (size_t i = COUNT(work_kinds); i-- > 0;) cuptiActivityDisable(work_kinds[i]);
+  graphs_trace(false);
 }
 
 static void count_dropped(void) {
@@ -81,8 +81,10 @@ static int64_t note_absence(void) {
 }
 
 static void hand_over(void) {
+  if (!front->hold_launches(0)) return;
   away_since = wall_now();
   stop_tracing();
+  front->release_launches();
   collect_all(steady_now() + HANDOVER_PATIENCE);
   // A client registers once, and expects its callbacks to be there still.
   if (front->rival->request_buffer) {
@@ -95,7 +97,7 @@ static void hand_over(void) {
 static void take_back(void) {
   // The other client raises `calls` and then reads our_turn, so one of us sees the other.
   our_turn = true;
-  if (rival_is_active()) {
+  if (rival_is_active() || !front->hold_launches(0)) {
     our_turn = false;
     return;
   }
@@ -107,6 +109,7 @@ static void take_back(void) {
     stop_tracing();
     our_turn = false;
   }
+  front->release_launches();
 }
 
 static void yield(void) {
@@ -154,7 +157,8 @@ static int64_t attend(int64_t now) {
     take_back();
   }
   devices_described = devices_described || vendor_describe_devices();
-  return earlier(graphs_attend(now), devices_described ? INT64_MAX : now + FLUSH_INTERVAL / 10);
+  bool pending = !devices_described || (our_turn && step_aside);
+  return earlier(graphs_attend(now), pending ? steady_now() + FLUSH_INTERVAL / 10 : INT64_MAX);
 }
 
 static int64_t drain(int64_t deadline) {

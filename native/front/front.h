@@ -36,6 +36,12 @@ void *definition_for(const char *symbol, const void *caller);
 // Set once some way into the driver has escaped the hooks.
 extern _Atomic bool driver_escaped;
 
+// gate.c
+
+hook_function pass_gate;
+bool hold_launches(int64_t patience);
+void release_launches(void);
+
 // rival.c
 
 extern struct rival rival;

@@ -18,6 +18,11 @@ static hook_function get_proc_address, instantiate;
   X(cuGraphInstantiateWithParams_ptsz, instantiate)               \
   X(cuGraphExecUpdate, instantiate)                               \
   X(cuGraphExecUpdate_v2, instantiate)                            \
+  X(cuGraphLaunch, pass_gate)                                     \
+  X(cuGraphLaunch_ptsz, pass_gate)                                \
+  X(cuGraphUpload, pass_gate)                                     \
+  X(cuGraphUpload_ptsz, pass_gate)                                \
+  X(cuGraphExecDestroy, pass_gate)                                \
   X(cuptiSubscribe, rival_call)                                   \
   X(cuptiSubscribe_v2, rival_call)                                \
   X(cuptiFinalize, rival_finalize)                                \
@@ -66,16 +71,24 @@ void *definition_for(const char *symbol, const void *caller) {
   return found && !is_ours(found) ? found : NULL;
 }
 
-static int call_linked(const char *symbol, hook_function *hook, const void *caller, HOOK_PARAMETERS) {
-  void *real = definition_for(symbol, caller);
+// There is one driver, whose definition is kept, but each caller may have its own copy of CUPTI.
+static void *linked_definition(const char *symbol, const void *caller, void *_Atomic *kept) {
+  void *real = *kept;
+  if (real) return real;
+  real = definition_for(symbol, caller);
   // After a tail call the return address is not in the library that linked to the function.
   void *library = real ? NULL : loaded_library(is_cupti(symbol) ? "libcupti.so" : "libcuda.so");
   if (library) real = real_lookup(library, symbol);
-  return real ? hook((vendor_function *)real, HOOK_ARGUMENTS) : ABI_ERROR_UNKNOWN;
+  if (!is_cupti(symbol)) *kept = real;
+  return real;
 }
 
-#define EXPORTED_WRAPPER(name, hook) \
-  EXPORT int name(HOOK_PARAMETERS) { return call_linked(#name, hook, __builtin_return_address(0), HOOK_ARGUMENTS); }
+#define EXPORTED_WRAPPER(name, hook)                                             \
+  EXPORT int name(HOOK_PARAMETERS) {                                             \
+    static void *_Atomic kept;                                                   \
+    void *real = linked_definition(#name, __builtin_return_address(0), &kept);   \
+    return real ? hook((vendor_function *)real, HOOK_ARGUMENTS) : ABI_ERROR_UNKNOWN; \
+  }
 HOOKS(EXPORTED_WRAPPER)
 
 // One name can have several definitions, by version and by copy of the library. Each that is looked up gets a slot,

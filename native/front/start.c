@@ -33,6 +33,8 @@ static const char *start_shim(void) {
   static struct front_services front = {
       .lookup = real_lookup,
       .sees_instantiation = sees_instantiation,
+      .hold_launches = hold_launches,
+      .release_launches = release_launches,
       .next_range_event = next_range_event,
       .dropped_range_events = dropped_range_events,
       .rival = &rival,

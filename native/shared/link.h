@@ -42,6 +42,10 @@ struct front_services {
   void *(*lookup)(void *library, const char *symbol);
   // Whether every graph instantiation so far has gone through the front, and the next will too.
   bool (*sees_instantiation)(void);
+  // Waits until no graph is being launched, and keeps it so until the release. Returns false, holding nothing, when
+  // that has not come about within `patience` nanoseconds, or one short try. Holds nest.
+  bool (*hold_launches)(int64_t patience);
+  void (*release_launches)(void);
   // Takes the oldest waiting event. For one thread only.
   bool (*next_range_event)(struct range_event *event);
   // Returns how many events were dropped since the last call.
