@@ -24,6 +24,7 @@ type Process struct {
 	Pod           string `json:"pod,omitempty"`
 	PodUID        string `json:"pod_uid,omitempty"`
 	Namespace     string `json:"namespace,omitempty"`
+	Node          string `json:"node,omitempty"`
 	SlurmJob      string `json:"slurm_job,omitempty"`
 	// Command is the program's name, without arguments.
 	Command string `json:"command,omitempty"`

@@ -43,6 +43,8 @@ type Injection struct {
 	Front string
 	// Socket is where the agent listens.
 	Socket string
+	// PauseFile is one that the shim obeys beside the one in the socket's folder. It may be empty.
+	PauseFile string
 	// Graphs and StallAfter are left to the shim when they are zero.
 	Graphs     GraphMode
 	StallAfter time.Duration
@@ -71,6 +73,9 @@ func (in Injection) Environment(base []string) []string {
 		env.set("NVTX_INJECTION64_PATH", in.Front)
 	}
 	env.set("GPUSPAN_SOCKET", in.Socket)
+	if in.PauseFile != "" {
+		env.set("GPUSPAN_PAUSE_FILE", in.PauseFile)
+	}
 	if in.Graphs != "" {
 		env.set("GPUSPAN_GRAPHS", string(in.Graphs))
 	}

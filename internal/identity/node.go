@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"io/fs"
 	"os"
+	"path"
 	"strconv"
 	"strings"
 
@@ -29,8 +30,15 @@ func Here() Node {
 	return n
 }
 
-// Name is the machine's name.
-func (n Node) Name() string { return cmp.Or(n.Own[NodeVariable], n.Hostname) }
+// Self describes the agent. Its ID is the name of its pod or else of its machine.
+func (n Node) Self() activity.Process {
+	p := activity.Process{Node: n.Own[NodeVariable], Pod: n.Own[PodVariable], Namespace: n.Own[NamespaceVariable]}
+	p.Host = cmp.Or(p.Node, n.Hostname)
+	if p.ID = p.Host; p.Pod != "" {
+		p.ID = path.Join(p.Namespace, p.Pod)
+	}
+	return p
+}
 
 // Peer is what the kernel says of the other end of a socket.
 type Peer struct {
@@ -44,7 +52,8 @@ func (n Node) Correct(p *activity.Process, claimed Variables, peer Peer) {
 		p.PID, p.InnerPID = peer.PID, p.PID
 	}
 	p.User = &peer.UID
-	p.Host = cmp.Or(n.Own[NodeVariable], claimed[NodeVariable], n.Hostname, p.Host)
+	p.Node = cmp.Or(n.Own[NodeVariable], claimed[NodeVariable], p.Node)
+	p.Host = cmp.Or(p.Node, n.Hostname, p.Host)
 
 	place := parseCgroup(n.read(peer.PID, "cgroup"))
 	if !place.placed {

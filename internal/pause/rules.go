@@ -48,7 +48,7 @@ func (r Rule) isUnderstood() bool {
 }
 
 // Covers reports whether the rule pauses a process. Of its environment, only the shared variables are known.
-func (r Rule) Covers(p *activity.Process, variables identity.Variables) bool {
+func (r Rule) Covers(p Subject) bool {
 	user, r := r.split()
 	if user != "" && (p.User == nil || user != strconv.Itoa(*p.User)) {
 		return false
@@ -57,7 +57,7 @@ func (r Rule) Covers(p *activity.Process, variables identity.Variables) bool {
 		return key == p.Job || key == p.SlurmJob
 	}
 	name, value, _ := strings.Cut(string(r), "=")
-	return r == All || r == Process(p) || value != "" && variables[name] == value
+	return r == All || r == Process(p.Process) || value != "" && p.Variables[name] == value
 }
 
 // forShims returns the lines that make a shim follow the rule by itself, where the rule is not one already.
@@ -74,8 +74,8 @@ func (r Rule) forShims() (lines Rules) {
 type Rules []Rule
 
 // Covering returns the first rule that pauses a process, or "".
-func (rules Rules) Covering(p *activity.Process, variables identity.Variables) Rule {
-	if i := slices.IndexFunc(rules, func(r Rule) bool { return r.Covers(p, variables) }); i >= 0 {
+func (rules Rules) Covering(p Subject) Rule {
+	if i := slices.IndexFunc(rules, func(r Rule) bool { return r.Covers(p) }); i >= 0 {
 		return rules[i]
 	}
 	return ""

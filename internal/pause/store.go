@@ -102,8 +102,11 @@ func NewStore(path string) *Store { return &Store{path: path} }
 
 // Apply makes a change, and returns the rules in force.
 func (s *Store) Apply(change Change) (Rules, error) {
-	return s.update(func(c *contents) (err error) {
-		c.own, err = change.apply(c.own)
+	return s.update(func(c *contents) error {
+		own, err := change.apply(c.own)
+		if err == nil {
+			c.own = own
+		}
 		return err
 	})
 }

@@ -33,6 +33,9 @@ func (id *identity) process(pid int) *activity.Process {
 	return p
 }
 
+// Resumed reports whether an earlier agent has read from the ring. Ask before Next.
+func (r *Reader) Resumed() bool { return r.tail != 0 }
+
 // Claims returns what the process says of itself: the Process of its batches, which the caller may correct until it
 // passes one on, and the variables that the shim shares.
 func (r *Reader) Claims() (*activity.Process, who.Variables) {
