@@ -6,7 +6,6 @@ import re
 import socket
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -64,9 +63,9 @@ class Node:
         self._agents: list[Worker] = []
         self._port = 0
 
-    def command(self, name: str) -> str:
-        """Runs a subcommand of gpuspan for this socket, and returns its output."""
-        return _output(str(tools.GPUSPAN), name, f"--socket={self._socket}")
+    def switch(self, name: str) -> None:
+        """Runs pause or resume for this socket alone. By default they reach every agent of the machine."""
+        _output(str(tools.GPUSPAN), name, f"--socket={self._socket}", "--control=off")
 
     def start(self) -> None:
         """Starts an agent, and waits until it is ready."""
@@ -92,15 +91,15 @@ class Node:
 
     def workload(self, command: list[str], label: str) -> Worker:
         """Starts a command in the environment that `gpuspan env` prints."""
-        cupti = {} if command[0] == sys.executable else {"GPUSPAN_CUPTI": str(tools.cupti())}
-        worker = self._trial.plain(["sh", "-c", f'{self.command("env")}\nexec "$@"', "sh", *command], label, cupti)
+        exports = _output(str(tools.GPUSPAN), "env", f"--socket={self._socket}")
+        cupti = {"GPUSPAN_CUPTI": str(tools.cupti())}
+        worker = self._trial.plain(["sh", "-c", f'{exports}\nexec "$@"', "sh", *command], label, cupti)
         worker.await_ready()
         return worker
 
     def launcher(self, label: str = "") -> Worker:
         """Starts a workload that runs kernels only when `launch` says so."""
         worker = self.workload([tools.launch(), "timed"], label)
-        # Without a turn of its own to wait for, it is idle from here on.
         worker.send()
         return worker
 
@@ -190,7 +189,7 @@ def restart(trial: Trial) -> None:
 def _pause_under_load(node: Node, worker: Worker) -> Callable[[int], float]:
     """Pauses, and goes on launching. Returns a function from the kernels traced to the seconds until one was not."""
     each, began, ended = 11, time.monotonic(), []
-    node.command("pause")
+    node.switch("pause")
     while time.monotonic() - began < PAUSE_SECONDS + 0.2:
         launch(worker, each)
         ended.append(time.monotonic() - began)
@@ -200,7 +199,7 @@ def _pause_under_load(node: Node, worker: Worker) -> Callable[[int], float]:
 
 
 def _resume(node: Node, worker: Worker, what: str) -> None:
-    node.command("resume")
+    node.switch("resume")
     counted = node.until(lambda page: page.total("gpuspan_capture_state", capture="tracing")).kernels()
     launch(worker, BURST)
     node.expect_kernels(what, counted + BURST)
