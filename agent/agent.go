@@ -10,10 +10,13 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"net/http"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gpuspan/gpuspan/activity"
@@ -21,6 +24,7 @@ import (
 	"github.com/gpuspan/gpuspan/exporter"
 	"github.com/gpuspan/gpuspan/internal/control"
 	"github.com/gpuspan/gpuspan/internal/history"
+	"github.com/gpuspan/gpuspan/internal/identity"
 )
 
 // The values of a Config's zero fields.
@@ -31,7 +35,14 @@ const (
 	DefaultControl           = control.DefaultAddress
 )
 
-const gcPercent = 25
+// DefaultSocket is where shims connect to a node's agent.
+const DefaultSocket = control.DefaultSocket
+
+const (
+	gcPercent = 25
+	// maxTurns is the most processes whose records are worked on at once.
+	maxTurns = 4
+)
 
 // NoControl is the Config.Control that opens no control socket.
 const NoControl = "off"
@@ -42,7 +53,8 @@ type Config struct {
 	Socket string
 	// AnyUser accepts the processes of every user. Otherwise only root does so.
 	AnyUser bool
-	// LongLived keeps nothing of ended processes for the Result's Snapshots.
+	// LongLived is for the agent of a node or a pod. It keeps nothing of ended processes for the Result, and exports
+	// its own metrics and its GPUs' too.
 	LongLived bool
 	// TuneGC is for a program that only hosts the agent. Unless GOGC is set, it makes the garbage collector keep the
 	// heap small, which is cheap because the heap has few pointers.
@@ -52,8 +64,18 @@ type Config struct {
 	// Logger may be nil. What it is told of failures is in the Result as well.
 	Logger *slog.Logger
 
+	// Listen is a TCP address on which to serve /metrics, /healthz and /readyz.
+	Listen string
+	// PauseFile is watched for rules, beside the file `paused` in the Socket's folder.
+	PauseFile string
+	// KubeletSocket is the kubelet's pod-resources socket, which names the pods that do not name themselves.
+	KubeletSocket string
+	// Join is the Socket of another agent. If that one is there, it gets every process too, its pauses hold here, and
+	// this agent exports only if that one does not.
+	Join string
+
 	// Control is where gpuspan top and gpuspan capture find the agent: a socket's path, or a group of abstract
-	// sockets such as DefaultControl.
+	// sockets such as DefaultControl. Unless it is NoControl, the agent also answers beside its Socket.
 	Control string
 	// History is the most bytes of recent records to keep, for traces and captures. One process gets an eighth.
 	History uint64
@@ -74,27 +96,28 @@ type Result struct {
 	ExportError, RecordError error
 }
 
-// Declined is a process that connected and was not traced.
-type Declined struct {
-	PID int
-	// Reason is one line with the cause and the remedy.
-	Reason string
-}
-
 // Agent serves processes from New until Shutdown. It is safe for concurrent use.
 type Agent struct {
 	config  Config
 	owner   int
 	log     *slog.Logger
 	history *history.Store
+	node    identity.Node
+	pauser  pauser
+	turns   chan struct{}
+	records atomic.Uint64
 	// These are nil when they are off.
 	listener *net.UnixListener
 	control  *control.Server
 	recorder *recorder
 	saver    *saver
 	exporter *exporter.Exporter
+	gpus     *gpus
+	web      net.Listener
+	http     *http.Server
 	// settingsError says why there is no exporter though one was asked for.
-	settingsError error
+	settingsError         error
+	joined, joinedExports bool
 
 	stopping context.Context
 	stop     context.CancelFunc
@@ -104,12 +127,18 @@ type Agent struct {
 	shutDown  bool
 	processes []*process
 	ended     []*buckets.Snapshot
-	declined  []Declined
+	refusals  refusals
+	lost      [activity.NumReasons]uint64
+	// joinError says what the joined agent has missed.
+	joinError error
 }
 
 // New starts an agent, which listens at once. Bad export settings do not stop it: see Exporting.
 func New(config Config) (*Agent, error) {
-	a := &Agent{config: config, owner: os.Geteuid(), log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler))}
+	a := &Agent{
+		config: config, owner: os.Geteuid(), log: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), node: identity.Here(),
+		refusals: refusals{counts: map[string]uint64{}}, turns: make(chan struct{}, min(runtime.GOMAXPROCS(0), maxTurns)),
+	}
 	a.stopping, a.stop = context.WithCancel(context.Background())
 	if config.TuneGC && os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
@@ -118,36 +147,69 @@ func New(config Config) (*Agent, error) {
 	if a.history, err = history.NewStore(int(min(cmp.Or(config.History, DefaultHistory), 1<<36))); err != nil {
 		return nil, err
 	}
-	if config.Socket != "" {
-		if a.listener, err = control.Listen("unixpacket", config.Socket); err != nil {
-			return nil, errors.Join(err, a.history.Close())
-		}
+	if err = a.listen(); err == nil && config.CaptureDir != "" {
+		a.saver, err = newSaver(config, a.log)
 	}
-	if config.CaptureDir != "" {
-		if a.saver, err = newSaver(config, a.log); err != nil {
-			if a.listener != nil {
-				_ = a.listener.Close()
-			}
-			return nil, errors.Join(err, a.history.Close())
+	if err != nil {
+		if a.listener != nil {
+			_ = a.listener.Close()
 		}
+		if a.web != nil {
+			_ = a.web.Close()
+		}
+		return nil, errors.Join(err, a.history.Close())
 	}
-	a.exporter, a.settingsError = exporter.New(a.log)
+	a.startPauses()
+	a.startExport()
 	if config.Record != nil {
 		a.recorder = newRecorder(config.Record)
 	}
 	if config.Control != NoControl {
-		if a.control, err = control.Serve(cmp.Or(config.Control, DefaultControl), views{a}); err != nil {
-			a.log.Warn("top and capture cannot reach this agent", "error", err)
-		}
+		a.startControl()
 	}
 	if a.listener != nil {
 		a.readers.Go(a.accept)
 	}
+	if a.web != nil {
+		a.serveHTTP(a.web)
+	}
 	return a, nil
 }
 
-// Exporting reports whether anything is exported, and the fault in the settings if that is why not.
+func (a *Agent) startExport() {
+	if a.config.Join != "" {
+		info, err := control.Ask(a.stopping, a.config.Join)
+		a.joined, a.joinedExports = err == nil, info.Exports
+	}
+	switch {
+	case a.web != nil:
+		a.exporter, a.settingsError = exporter.NewScraped(a.log)
+	case !a.joinedExports:
+		a.exporter, a.settingsError = exporter.New(a.log)
+	}
+	if a.exporter != nil && a.config.LongLived {
+		a.reportOnSelf()
+	}
+}
+
+func (a *Agent) startControl() {
+	a.control = control.NewServer(views{a})
+	addresses := []string{cmp.Or(a.config.Control, DefaultControl)}
+	if a.config.Socket != "" {
+		addresses = slices.Compact(append(addresses, control.Beside(a.config.Socket)))
+	}
+	for _, address := range addresses {
+		if err := a.control.Serve(address); err != nil {
+			a.log.Warn("other commands cannot reach this agent", "address", address, "error", err)
+		}
+	}
+}
+
+// Exporting reports whether this agent exports or serves metrics, and any fault in the settings.
 func (a *Agent) Exporting() (bool, error) { return a.exporter != nil, a.settingsError }
+
+// Joined reports whether an agent was there to Join, and whether that one exports in place of this one.
+func (a *Agent) Joined() (joined, exports bool) { return a.joined, a.joinedExports }
 
 // Consume reads a source to its end. Unlike a ring, the source is held back while the disk or the endpoint is behind,
 // and is given up once an export has been lost. Call Shutdown only after it has returned.
@@ -186,12 +248,21 @@ func (a *Agent) Shutdown(ctx context.Context) (Result, error) {
 		closing.Go(func() { a.control.Close(ctx) })
 	}
 	closing.Wait()
+	if a.http != nil {
+		_ = a.http.Close()
+	}
+	if a.gpus != nil {
+		a.gpus.close()
+	}
 	err = errors.Join(err, saveError, a.history.Close())
 
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	result := Result{Snapshots: a.ended, Declined: a.declined, ExportError: exportError, RecordError: recordError}
-	a.ended, a.declined, a.processes = nil, nil, nil
+	result := Result{Snapshots: a.ended, ExportError: cmp.Or(exportError, a.joinError), RecordError: recordError}
+	for _, r := range a.refusals.latest {
+		result.Declined = append(result.Declined, r.Declined)
+	}
+	a.ended, a.refusals.latest, a.processes = nil, nil, nil
 	slices.SortStableFunc(result.Snapshots, func(x, y *buckets.Snapshot) int { return control.Compare(x.Process, y.Process) })
 	return result, err
 }

@@ -6,12 +6,18 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"slices"
+	"path/filepath"
+	"runtime"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gpuspan/gpuspan/activity"
+	"github.com/gpuspan/gpuspan/buildx"
 	"github.com/gpuspan/gpuspan/internal/control"
+	"github.com/gpuspan/gpuspan/internal/identity"
+	"github.com/gpuspan/gpuspan/internal/pause"
 	"github.com/gpuspan/gpuspan/internal/ring"
 )
 
@@ -19,9 +25,32 @@ const (
 	// attachGrace is how long Shutdown waits for a process that has connected to send its ring.
 	attachGrace = 200 * time.Millisecond
 	// acceptPause follows a failed accept, such as one for lack of file descriptors.
-	acceptPause  = 100 * time.Millisecond
-	keptDeclined = 1024
+	acceptPause = 100 * time.Millisecond
 )
+
+// listen opens the Socket and the Listen address.
+func (a *Agent) listen() (err error) {
+	if a.config.Listen != "" {
+		if a.web, err = net.Listen("tcp", a.config.Listen); err != nil {
+			return err
+		}
+	}
+	if file := pause.FileBeside(a.config.Socket); file != "" {
+		var unlock func()
+		if err = buildx.MakePublicFolder(filepath.Dir(file)); err == nil {
+			// gpuspan pause may be standing in for us.
+			unlock, err = pause.Lock(file)
+		}
+		if err != nil {
+			return fmt.Errorf("%w; put the socket in a folder that this user can write to", err)
+		}
+		defer unlock()
+	}
+	if a.config.Socket != "" {
+		a.listener, err = control.Listen("unixpacket", a.config.Socket)
+	}
+	return err
+}
 
 // accept serves the processes that connect, until Shutdown sets the listener's deadline.
 func (a *Agent) accept() {
@@ -70,30 +99,79 @@ func (a *Agent) acceptWaiting() error {
 	return err
 }
 
+// admit returns why a peer may not send records.
+func (a *Agent) admit(peer identity.Peer) error {
+	if a.config.AnyUser || a.owner == 0 || peer.UID == a.owner {
+		return nil
+	}
+	return fmt.Errorf("it belongs to user %d, and this agent serves only user %d; "+
+		"run both as one user, or use gpuspan agent", peer.UID, a.owner)
+}
+
 // serve reads one process's ring to its end.
 func (a *Agent) serve(conn *net.UnixConn) {
 	peer, err := control.Peer(conn)
-	if err == nil && !a.config.AnyUser && a.owner != 0 && int(peer.Uid) != a.owner {
-		err = fmt.Errorf("it belongs to user %d, and this agent serves only user %d; "+
-			"run both as one user, or use gpuspan agent --any-user", peer.Uid, a.owner)
+	if err == nil {
+		err = a.admit(peer)
 	}
 	if err != nil {
 		_ = conn.Close()
-		a.decline(Declined{PID: int(peer.Pid), Reason: err.Error()})
+		a.decline(peer, 0, err.Error())
 		return
 	}
 	reader, err := a.attach(conn)
 	if declined, ok := errors.AsType[*ring.Declined](err); ok {
-		a.decline(Declined{PID: declined.PID, Reason: declined.Reason})
+		a.decline(peer, declined.PID, declined.Reason)
 		return
 	}
 	if err != nil {
-		a.decline(Declined{PID: int(peer.Pid), Reason: err.Error()})
+		a.decline(peer, 0, err.Error())
 		return
 	}
+	defer func() { _ = reader.Close() }()
 	defer context.AfterFunc(a.stopping, reader.Stop)()
-	if err := errors.Join(a.read(reader, origin{uid: int(peer.Uid)}), reader.Close()); err != nil {
-		a.log.Error("cannot read a ring", "pid", peer.Pid, "error", err)
+	p, variables := reader.Claims()
+	from := origin{uid: peer.UID, resumed: reader.Resumed(), variables: variables, order: reader.SetPaused}
+	err = guard(func() error {
+		source := &lookahead{Source: reader}
+		if _, err := source.process(); err != nil {
+			return err
+		}
+		a.identify(source, variables, peer)
+		return a.read(source, from)
+	})
+	if err != nil {
+		a.decline(peer, p.PID, err.Error())
+		// Were it let go, the process would connect again and meet the same fault.
+		_ = reader.SetPaused(true)
+		_ = guard(func() error {
+			for b := new(activity.Batch); ; {
+				if err := reader.Next(b); err != nil {
+					return err
+				}
+			}
+		})
+	}
+}
+
+// guard turns a panic into an error. The end of gpuspan run can be the end of its job, as under Slurm.
+func guard(f func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("a fault in gpuspan ended its tracing; please report this: %v in %s", cause, panickingFunction())
+		}
+	}()
+	return f()
+}
+
+// panickingFunction is for a deferred function that has recovered.
+func panickingFunction() string {
+	var callers [16]uintptr
+	const ourFrames = 3
+	for frames := runtime.CallersFrames(callers[:runtime.Callers(ourFrames, callers[:])]); ; {
+		if frame, more := frames.Next(); !more || !strings.HasPrefix(frame.Function, "runtime.") {
+			return fmt.Sprintf("%s, line %d", frame.Function, frame.Line)
+		}
 	}
 }
 
@@ -109,17 +187,4 @@ func (a *Agent) attach(conn *net.UnixConn) (*ring.Reader, error) {
 		}
 	})()
 	return ring.Attach(conn)
-}
-
-// decline notes a process once, though a shim that is turned away keeps trying.
-func (a *Agent) decline(d Declined) {
-	a.mu.Lock()
-	known := slices.Contains(a.declined, d)
-	if !known {
-		a.declined = append(a.declined[max(0, len(a.declined)-keptDeclined+1):], d)
-	}
-	a.mu.Unlock()
-	if !known {
-		a.log.Info("a process is not traced", "pid", d.PID, "reason", d.Reason)
-	}
 }

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/gpuspan/gpuspan/buckets"
 	"github.com/gpuspan/gpuspan/exporter"
 	"github.com/gpuspan/gpuspan/internal/history"
+	"github.com/gpuspan/gpuspan/internal/identity"
 )
 
 const (
@@ -27,32 +29,53 @@ type origin struct {
 	uid int
 	// waits is false for a ring, which drops what is not read in time.
 	waits bool
+	// resumed says that an earlier agent has had part of the process.
+	resumed bool
+	// These are nil for a source that is not a ring.
+	variables identity.Variables
+	order     func(paused bool) error
 }
 
 // process is the pipeline of one process. One goroutine feeds it.
 type process struct {
 	*activity.Process
-	uid int
+	origin
 	log *history.Log
 	// These are nil when they are off, or the process has ended.
 	export *exporter.Process
 	watch  *watch
+	// forward is nil unless the agent has joined another.
+	forward *forwarder
 	// Without either of them, interval is zero.
 	interval, nextReview int64
+
+	// ordered is the last order given. The pauser's lock guards it.
+	ordered *bool
+	// The agent's lock guards these.
+	ended   bool
+	capture exporter.Capture
+	lost    [activity.NumReasons]uint64
 
 	// mu lets the live views at the aggregator, which is nil once the process has ended.
 	mu         sync.Mutex
 	aggregator *buckets.Aggregator
 }
 
-// read feeds a source's batches to their processes, and ends any that the source leaves open.
+// read feeds a source's batches to their processes, and ends any that the source leaves open. A panic becomes its
+// error, and costs only the processes of this source.
 func (a *Agent) read(source activity.Source, from origin) error {
 	open := map[*activity.Process]*process{}
-	defer func() {
-		for _, p := range open {
-			a.add(p, &activity.Batch{Process: p.Process, Ended: true})
+	err := guard(func() error { return a.feed(source, from, open) })
+	for _, p := range open {
+		if fault := guard(func() error { a.add(p, &activity.Batch{Process: p.Process, Ended: true}); return nil }); fault != nil {
+			err = cmp.Or(err, fault)
+			a.end(p, nil)
 		}
-	}()
+	}
+	return err
+}
+
+func (a *Agent) feed(source activity.Source, from origin, open map[*activity.Process]*process) error {
 	var b activity.Batch
 	for {
 		if err := source.Next(&b); errors.Is(err, io.EOF) {
@@ -86,29 +109,57 @@ func (a *Agent) waitForRoom() error {
 	return nil
 }
 
-func (a *Agent) open(identity *activity.Process, from origin) *process {
-	p := &process{Process: identity, uid: from.uid, log: a.history.Open(identity)}
+func (a *Agent) open(who *activity.Process, from origin) *process {
+	p := &process{Process: who, origin: from, log: a.history.Open(who), capture: exporter.Tracing}
 	var config buckets.Config
 	if a.saver != nil {
-		p.watch, p.interval = a.saver.watch(identity, p.log), int64(reviewInterval)
+		p.watch, p.interval = a.saver.watch(who, p.log), int64(reviewInterval)
 		config.OnStep = p.step
 	}
 	if a.exporter != nil {
-		start := time.Unix(0, identity.Started)
-		if !from.waits && time.Since(start) > lateStart {
+		start := time.Unix(0, who.Started)
+		if from.resumed || !from.waits && time.Since(start) > lateStart {
 			start = time.Now()
 		}
-		p.export = a.exporter.Open(identity, start.UnixNano(), p.log)
+		p.export = a.exporter.Open(who, start.UnixNano(), p.log)
 		p.interval = int64(min(reviewInterval, a.exporter.Interval()))
 		config.OnStep, config.OnRange = p.step, p.export.Range
 	}
+	if a.joined {
+		p.forward = &forwarder{socket: a.config.Join}
+	}
 	p.aggregator = buckets.New(config)
-	p.aggregator.Add(&activity.Batch{Process: identity})
-	a.log.Info("process connected", "pid", p.PID, "id", p.ID, "command", p.Command, "uid", p.uid, "tracer", p.Tracer)
+	p.aggregator.Add(&activity.Batch{Process: who})
+	if p.export != nil {
+		p.export.Serve(p.snapshot)
+	}
+	a.log.Info("process connected", describe(p)...)
+	a.mu.Lock()
+	a.processes = append(a.processes, p)
+	a.mu.Unlock()
+	a.enforceOnNewcomers()
+	return p
+}
+
+// describe returns a log line's attributes, without those that are not known.
+func describe(p *process) []any {
+	attributes := []any{"pid", p.PID, "id", p.ID, "command", p.Command, "uid", p.uid, "tracer", p.Tracer}
+	for _, a := range [][2]string{{"job", p.Job}, {"namespace", p.Namespace}, {"pod", p.Pod}, {"container", p.ContainerID}} {
+		if a[1] != "" {
+			attributes = append(attributes, a[0], a[1])
+		}
+	}
+	if p.Rank != nil {
+		attributes = append(attributes, "rank", *p.Rank)
+	}
+	return attributes
+}
+
+// running returns the processes that have not ended.
+func (a *Agent) running() []*process {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.processes = append(a.processes, p)
-	return p
+	return slices.DeleteFunc(slices.Clone(a.processes), func(p *process) bool { return p.ended })
 }
 
 func (p *process) step(device uint16, s buckets.Step) {
@@ -125,23 +176,40 @@ func (a *Agent) add(p *process, b *activity.Batch) {
 	if a.recorder != nil {
 		a.recorder.add(b)
 	}
+	if p.forward != nil {
+		p.forward.add(b)
+	}
+	a.records.Add(uint64(len(b.Records)))
+	if snapshot := a.digest(p, b); b.Ended {
+		a.end(p, snapshot)
+	}
+}
+
+// digest returns the snapshot, if one was due. Searches for steps and traces need megabytes for a moment, and the
+// ranks of a job all come to them at once, so only a few processes are here at a time.
+func (a *Agent) digest(p *process, b *activity.Batch) *buckets.Snapshot {
+	a.turns <- struct{}{}
+	defer func() { <-a.turns }()
 	p.log.Add(b)
-	p.mu.Lock()
-	p.aggregator.Add(b)
-	p.mu.Unlock()
+	p.aggregate(b)
 	if !b.Ended && !p.reviewIsDue(b) {
-		return
+		return nil
 	}
 	snapshot := p.snapshot()
+	a.note(p, snapshot)
 	if p.export != nil {
 		p.export.Update(snapshot)
 	}
 	if p.watch != nil {
 		p.watch.review(snapshot)
 	}
-	if b.Ended {
-		a.end(p, snapshot)
-	}
+	return snapshot
+}
+
+func (p *process) aggregate(b *activity.Batch) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.aggregator.Add(b)
 }
 
 // reviewIsDue keeps time by when the watermarks were sent.
@@ -168,24 +236,37 @@ func (p *process) snapshot() *buckets.Snapshot {
 	return p.aggregator.Snapshot()
 }
 
+// end gets no last snapshot after a fault.
 func (a *Agent) end(p *process, last *buckets.Snapshot) {
+	if last == nil && p.export != nil {
+		p.export.Abandon()
+	}
 	p.mu.Lock()
 	p.aggregator, p.export, p.watch = nil, nil, nil
 	p.mu.Unlock()
+	var joinError error
+	if p.forward != nil {
+		joinError = p.forward.close()
+	}
+	a.mu.Lock()
+	p.ended, a.joinError = true, cmp.Or(a.joinError, joinError)
+	if last != nil && !a.config.LongLived {
+		a.ended = append(a.ended, last)
+	}
 	var lost uint64
-	for _, n := range last.Lost {
+	for _, n := range p.lost {
 		lost += n
 	}
-	a.log.Info("process ended", "pid", p.PID, "id", p.ID, "gpus", len(last.Devices), "lost_records", lost)
+	a.mu.Unlock()
+	a.log.Info("process ended", "pid", p.PID, "id", p.ID, "lost_records", lost)
+	// At Shutdown the process runs on, and so does its pause.
+	if a.stopping.Err() == nil {
+		a.liftPauseOf(p)
+	}
 	if a.control == nil {
 		a.forget(p)
 	} else {
 		time.AfterFunc(afterlife, func() { a.forget(p) })
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if !a.config.LongLived {
-		a.ended = append(a.ended, last)
 	}
 }
 

@@ -22,7 +22,10 @@ type views struct{ *Agent }
 func (v views) visibleTo(caller control.Caller) []*process {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(v.processes), func(p *process) bool { return !caller.MaySee(p.uid) })
+	return slices.DeleteFunc(slices.Clone(v.processes), func(p *process) bool {
+		shownElsewhere := p.forward != nil && p.forward.joined.Load()
+		return shownElsewhere || !caller.MaySee(p.uid)
+	})
 }
 
 func (v views) Snapshots(caller control.Caller) (snapshots []*buckets.Snapshot) {

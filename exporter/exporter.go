@@ -1,5 +1,6 @@
-// Package exporter sends aggregates over OTLP, as metrics and as short traces. The standard OTEL_* variables
-// configure it. It keeps time by the records, never by the clock, so a recording exports as its live run did.
+// Package exporter sends aggregates over OTLP, as metrics and as short traces, and serves the same metrics to
+// Prometheus. The standard OTEL_* variables configure it. It keeps a process's time by the records,
+// never by the clock, so a recording exports as its live run did.
 package exporter
 
 import (
@@ -30,6 +31,9 @@ type Exporter struct {
 	sendMetrics func(*metricdata.ResourceMetrics)
 	sendSpans   func(*tracepb.ResourceSpans)
 	senders     []*sender
+	// These are nil without NewScraped and Watch.
+	page *page
+	node *node
 }
 
 // New returns an exporter, or nil when the environment names no endpoint or turns export off. It contacts nothing.
@@ -70,6 +74,16 @@ func New(log *slog.Logger) (*Exporter, error) {
 	return e, nil
 }
 
+// NewScraped is New for an exporter that also has a Handler, and so is there without an endpoint too.
+func NewScraped(log *slog.Logger) (*Exporter, error) {
+	e, err := New(log)
+	if e == nil {
+		e = &Exporter{interval: defaultInterval}
+	}
+	e.page = &page{exporter: e, linger: lastScrapeWait, listings: map[*listing]bool{}}
+	return e, err
+}
+
 // Interval is the time between a process's metric points.
 func (e *Exporter) Interval() time.Duration { return e.interval }
 
@@ -85,6 +99,13 @@ func (e *Exporter) WaitForRoom() error {
 // Shutdown sends what is queued. It gives up on an endpoint that accepts nothing for two seconds. The error, if any
 // export was ever lost, is one line with the cause and the remedy. Call it once.
 func (e *Exporter) Shutdown(ctx context.Context) error {
+	if e.node != nil {
+		close(e.node.stop)
+		select {
+		case <-e.node.done:
+		case <-ctx.Done():
+		}
+	}
 	var closing sync.WaitGroup
 	for _, s := range e.senders {
 		closing.Go(func() { s.close(ctx) })
@@ -108,20 +129,41 @@ func (e *Exporter) err() error {
 
 // Process exports one process. It is not safe for concurrent use, and never waits for an endpoint.
 type Process struct {
-	meter  *meter
-	tracer *tracer
+	exporter *Exporter
+	process  *activity.Process
+	start    int64
+	// These are nil when they are off.
+	meter   *meter
+	tracer  *tracer
+	listing *listing
 }
 
 // Open starts the export of a process, with a zero point at the given time. Traces are made from its log.
 func (e *Exporter) Open(process *activity.Process, start int64, log *history.Log) *Process {
-	p, attributes := &Process{}, resourceOf(process)
+	p, attributes := &Process{exporter: e, process: process, start: start}, resourceOf(process)
 	if e.sendMetrics != nil {
-		p.meter = newMeter(process, attributes, start, e.interval, e.sendMetrics)
+		p.meter = e.newMeter(process, start)
+		p.meter.begin(process)
 	}
 	if e.sendSpans != nil {
 		p.tracer = newTracer(process, attributes, log, e.sendSpans)
 	}
 	return p
+}
+
+// Serve puts the process on the Handler's page, if there is one. Each scrape calls snapshot, which must be safe for
+// concurrent use and may return nil.
+func (p *Process) Serve(snapshot func() *buckets.Snapshot) {
+	if e := p.exporter; e.page != nil {
+		p.listing = e.page.add(e.newMeter(p.process, p.start), snapshot)
+	}
+}
+
+// Abandon ends the export of a process that will have no last snapshot.
+func (p *Process) Abandon() {
+	if p.listing != nil {
+		p.exporter.page.end(p.listing, nil)
+	}
 }
 
 // Step takes the steps that buckets.Config.OnStep gives.
@@ -147,5 +189,10 @@ func (p *Process) Update(s *buckets.Snapshot) {
 	}
 	if p.meter != nil {
 		p.meter.update(s, exemplars)
+	}
+	if p.listing != nil {
+		if p.listing.keep(exemplars); s.Ended {
+			p.exporter.page.end(p.listing, s)
+		}
 	}
 }

@@ -36,8 +36,9 @@ type exemplar struct {
 // meter turns one process's snapshots into metric points.
 type meter struct {
 	resource *resource.Resource
-	// rank is empty outside a distributed job.
-	rank     string
+	// shared has the labels of all the process's series.
+	shared   []attribute.KeyValue
+	node     *node
 	interval int64
 	send     func(*metricdata.ResourceMetrics)
 
@@ -60,19 +61,23 @@ type series struct {
 // stallState changes when a stall begins or clears.
 type stallState struct{ all, ongoing uint64 }
 
-func newMeter(p *activity.Process, attributes attribute.Set, start int64, interval time.Duration,
-	send func(*metricdata.ResourceMetrics),
-) *meter {
+func (e *Exporter) newMeter(p *activity.Process, start int64) *meter {
+	attributes := resourceOf(p)
 	m := &meter{
-		resource: resource.NewSchemaless(attributes.ToSlice()...), interval: int64(interval), send: send,
-		due: start + int64(interval), series: map[seriesKey]*series{}, ranges: newHeaviest(rangeSlots),
+		resource: resource.NewSchemaless(attributes.ToSlice()...), shared: pick(attributes, seriesKeys...), node: e.node,
+		interval: int64(e.interval), send: e.sendMetrics, last: start, due: start + int64(e.interval),
+		series: map[seriesKey]*series{}, ranges: newHeaviest(rangeSlots),
 		devices: map[uint16]*deviceSets{}, exemplars: map[seriesKey][]exemplar{},
 	}
 	if p.Rank != nil {
-		m.rank = strconv.Itoa(*p.Rank)
+		m.shared = appendLabel(m.shared, "rank", strconv.Itoa(*p.Rank))
 	}
-	m.export(m.read(&buckets.Snapshot{Process: p}), start, nil)
 	return m
+}
+
+// begin sends the zero point.
+func (m *meter) begin(p *activity.Process) {
+	m.export(m.read(&buckets.Snapshot{Process: p}), m.last, nil)
 }
 
 func (m *meter) update(s *buckets.Snapshot, exemplars []exemplar) {
@@ -135,7 +140,7 @@ func (m *meter) read(s *buckets.Snapshot) []sample {
 
 	var samples []sample
 	for i := range metrics {
-		r := reading{snapshot: s, ranges: m.ranges, metric: &metrics[i]}
+		r := reading{snapshot: s, ranges: m.ranges, node: m.node, metric: &metrics[i]}
 		if r.metric.perProcess {
 			r.metric.read(&r)
 		} else {
@@ -224,16 +229,9 @@ func (m *meter) point(def *metric, s sample, exemplars []exemplar) metricdata.Da
 }
 
 func (m *meter) attributes(def *metric, key seriesKey) attribute.Set {
-	var attributes []attribute.KeyValue
-	add := func(name, value string) {
-		if value != "" {
-			attributes = append(attributes, attribute.String(name, shorten(value, maxLabel)))
-		}
-	}
-	add("rank", m.rank)
-	add("gpu", key.gpu)
+	attributes := appendLabel(slices.Clone(m.shared), "gpu", key.gpu)
 	for i, name := range def.labels {
-		add(name, key.labels[i])
+		attributes = appendLabel(attributes, name, key.labels[i])
 	}
 	return attribute.NewSet(attributes...)
 }

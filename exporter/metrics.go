@@ -3,6 +3,7 @@ package exporter
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/gpuspan/gpuspan/activity"
 	"github.com/gpuspan/gpuspan/buckets"
@@ -37,7 +38,7 @@ type metric struct {
 	kind kind
 	unit string
 	help string
-	// labels come beside rank and, unless the metric is perProcess, gpu.
+	// labels come beside the process's and, unless the metric is perProcess, gpu.
 	labels     []string
 	perProcess bool
 	// always exports a series while it is still zero.
@@ -53,6 +54,18 @@ const (
 	kernelMetric = "gpuspan.kernel.time"
 	stepMetric   = "gpuspan.step.duration"
 	stallMetric  = "gpuspan.stalls"
+)
+
+// The agent gives this metric for the processes that it does not trace.
+const (
+	memoryMetric = "gpuspan.process.gpu.memory.usage"
+	memoryHelp   = "GPU memory that a process holds, as the driver reports it to an agent."
+)
+
+// What tracing adds to a launch-bound loop, as measured on an H100 with CUPTI 13.0.
+const (
+	operationCost   = int64(time.Microsecond)
+	wholeReplayCost = int64(50 * time.Microsecond)
 )
 
 // metrics defines every metric, and is the source of docs/metrics.md.
@@ -171,6 +184,13 @@ var metrics = []metric{
 			}
 		},
 	}, {
+		name: memoryMetric, kind: gauge, unit: size, series: 1, help: memoryHelp,
+		read: func(r *reading) {
+			if bytes := r.node.memoryOf(r.snapshot.Process.PID, r.device.UUID); bytes > 0 && !r.snapshot.Ended {
+				r.value(int64(bytes))
+			}
+		},
+	}, {
 		name: "gpuspan.range.gpu.time", kind: counter, unit: seconds, labels: []string{"range"}, series: rangeSlots, perProcess: true,
 		help: "GPU time of the work launched in the heaviest ranges, nested ranges included.",
 		read: func(r *reading) { r.heaviest(r.ranges, gpuTime) },
@@ -201,6 +221,19 @@ var metrics = []metric{
 		help: "Work that arrived after its time was sealed. It is in kernel and copy totals, not in states.",
 		read: func(r *reading) { r.value(int64(r.snapshot.Late)) },
 	}, {
+		name: "gpuspan.overhead.estimated.time", kind: counter, unit: seconds, series: 1, perProcess: true,
+		help: "An estimate, not a measurement, of the time that tracing adds: 1 µs for each operation and 50 µs for each graph replay " +
+			"that is timed whole. Work that keeps the GPU busy hides most of it.",
+		read: func(r *reading) { r.value(overhead(r.snapshot)) },
+	}, {
+		name: "gpuspan.capture.state", kind: gauge, unit: "{state}", labels: []string{"capture"}, series: len(captures), perProcess: true,
+		help: "One for the present state of capture. It drops to zero when that changes, and then ends.",
+		read: func(r *reading) {
+			if !r.snapshot.Ended {
+				r.value(1, string(CaptureOf(r.snapshot)))
+			}
+		},
+	}, {
 		name: "gpuspan.process.running", kind: gauge, unit: "{process}", series: 1, perProcess: true, always: true,
 		help: "One from when the process connects, and zero in its final point.",
 		read: func(r *reading) {
@@ -211,6 +244,24 @@ var metrics = []metric{
 			}
 		},
 	},
+}
+
+func overhead(s *buckets.Snapshot) (ns int64) {
+	for i := range s.Devices {
+		d := &s.Devices[i]
+		operations := d.Memsets.Count
+		for k := range d.Kernels {
+			operations += d.Kernels[k].Count - d.Kernels[k].EstimatedCount
+		}
+		for _, copies := range d.Copies {
+			operations += copies.Count
+		}
+		ns += int64(operations) * operationCost
+		for _, g := range d.Graphs {
+			ns += int64(g.Replays-g.LookedInto) * wholeReplayCost
+		}
+	}
+	return ns
 }
 
 // each reads an array that an enumeration indexes.

@@ -25,7 +25,7 @@ func near(t *testing.T, what string, got, want float64) {
 func checkSeries(t *testing.T, r *receiver) {
 	t.Helper()
 	for name, points := range r.series() {
-		if points[0].value != 0 && name != "gpuspan.process.running{}" {
+		if points[0].value != 0 && name != "gpuspan.process.running{}" && name != "gpuspan.capture.state{capture=tracing}" {
 			t.Errorf("%s begins at %v", name, points[0].value)
 		}
 		for i, p := range points[1:] {
@@ -83,7 +83,7 @@ func TestMetricsAddUpToWhatRan(t *testing.T) {
 	for _, m := range r.metrics[len(r.metrics)-1].ScopeMetrics[0].Metrics {
 		if m.Name == "gpuspan.gpu.time" {
 			equal(t, "labels", attributes(m.GetSum().DataPoints[0].Attributes),
-				map[string]any{"rank": "3", "gpu": fakejob.GPU, "state": "compute"})
+				map[string]any{"rank": "3", "gpu": fakejob.GPU, "state": "compute", "host.name": "node1"})
 		}
 	}
 }
@@ -100,7 +100,7 @@ func TestAJobOfMicrosecondsHasAZeroAndAFinalPoint(t *testing.T) {
 func TestAProcessWithNoGPUWorkHasNoStates(t *testing.T) {
 	r := export(t, fakejob.New(0))
 	checkSeries(t, r)
-	equal(t, "series", len(r.series()), 2)
+	equal(t, "series", len(r.series()), 3)
 	equal(t, "traces", len(r.traces), 0)
 }
 
@@ -155,6 +155,8 @@ func TestARankStaysWithinItsBudgetWhateverItsKernels(t *testing.T) {
 			job.Wait(time.Duration(random.IntN(10)/9) * time.Second)
 		}
 	}
+	p := job.Process
+	p.Job, p.Namespace, p.Pod, p.Host = "llama-pretrain-2027-01", "research-training", "llama-pretrain-2027-01-workers-0-117-x7k2p", "gke-a3-pool-5f0c1d2e-9xkq"
 	r := export(t, job)
 	checkSeries(t, r)
 	near(t, "the runs in all series", r.total("gpuspan.kernel.runs{"), float64(runs))

@@ -13,6 +13,7 @@ const otherLabel = "other"
 type reading struct {
 	snapshot *buckets.Snapshot
 	ranges   *heaviest
+	node     *node
 	// device and sets are nil for a metric of the whole process.
 	device *buckets.Device
 	sets   *deviceSets

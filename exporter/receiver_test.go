@@ -216,13 +216,13 @@ type point struct {
 }
 
 // series returns each series's points in the order of arrival. Series are named like gpuspan.gpu.time{state=idle},
-// with neither rank nor gpu.
+// without the labels that the process's series share.
 func (r *receiver) series() map[string][]point {
 	all := map[string][]point{}
 	add := func(name string, labels []*commonpb.KeyValue, p point) {
 		var pairs []string
 		for _, l := range labels {
-			if l.Key != "rank" && l.Key != "gpu" {
+			if !slices.Contains([]string{"rank", "gpu", "host.name", "gpuspan.job", "k8s.namespace.name", "k8s.pod.name"}, l.Key) {
 				pairs = append(pairs, l.Key+"="+l.Value.GetStringValue())
 			}
 		}

@@ -34,8 +34,9 @@ type sender struct {
 	closed  bool
 	failing bool
 	// Of all uploads, lost failed or were dropped. cause says why the first did.
-	all, lost int
-	cause     error
+	all, lost     int
+	sent, dropped int
+	cause         error
 }
 
 func newSender(to *destination, log *slog.Logger, stop func(context.Context) error) *sender {
@@ -58,6 +59,7 @@ func (s *sender) send(u upload) {
 	if len(s.queue) == cap(s.queue) {
 		select {
 		case <-s.queue:
+			s.dropped++
 			s.fail(errors.New("the endpoint is too slow"))
 		default:
 		}
@@ -88,6 +90,7 @@ func (s *sender) finished(err error) {
 		s.log.Info("export works again", "signal", s.name(), "endpoint", s.to.endpoint)
 	}
 	s.failing = false
+	s.sent++
 	select {
 	case s.accepted <- struct{}{}:
 	default:
@@ -107,6 +110,12 @@ func (s *sender) fail(err error) {
 }
 
 func (s *sender) name() string { return strings.ToLower(string(s.to.signal)) }
+
+func (s *sender) counts() (sent, failed, dropped int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.sent, s.lost - s.dropped, s.dropped
+}
 
 // waitForRoom returns when the queue is at most half full, or an upload has been lost.
 func (s *sender) waitForRoom() {

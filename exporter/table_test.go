@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/prometheus/otlptranslator"
+
 	"github.com/gpuspan/gpuspan/activity"
 	"github.com/gpuspan/gpuspan/buckets"
 	"github.com/gpuspan/gpuspan/internal/findings"
@@ -42,12 +44,9 @@ func TestTheMetricsPageIsCurrent(t *testing.T) {
 	}
 }
 
-func prometheusName(m metric) string {
-	name := strings.ReplaceAll(m.name, ".", "_") + map[string]string{seconds: "_seconds", ratio: "_ratio"}[m.unit]
-	if m.kind == counter {
-		name += "_total"
-	}
-	return name
+var prometheusKinds = map[string]otlptranslator.MetricType{
+	"counter": otlptranslator.MetricTypeMonotonicCounter, "updowncounter": otlptranslator.MetricTypeNonMonotonicCounter,
+	"gauge": otlptranslator.MetricTypeGauge, "histogram": otlptranslator.MetricTypeExponentialHistogram,
 }
 
 func code[T any](values ...T) string {
@@ -66,33 +65,76 @@ func enumeration[E ~uint8](count E) string {
 	return code(values...)
 }
 
+const tableHead = "| Metric, and its name in Prometheus | Type | Unit | Labels | Meaning |\n|---|---|---|---|---|\n"
+
+func row(name, kind, unit, help string, labels []string) string {
+	return fmt.Sprintf("| `%s`<br>`%s` | %s | `%s` | %s | %s |\n", name, prometheusName(name, unit, prometheusKinds[kind]), kind, unit,
+		strings.ReplaceAll(code(labels...), ".", "_"), help)
+}
+
 func metricTable(perProcess bool) string {
-	var table strings.Builder
-	table.WriteString("| Metric, and its name in Prometheus | Type | Unit | Labels | Meaning |\n|---|---|---|---|---|\n")
+	rows := []string{tableHead}
 	for _, m := range metrics {
 		if m.perProcess == perProcess {
-			fmt.Fprintf(&table, "| `%s`<br>`%s` | %s | `%s` | %s | %s |\n", m.name, prometheusName(m), m.kind, m.unit, code(m.labels...), m.help)
+			rows = append(rows, row(m.name, string(m.kind), m.unit, m.help, m.labels))
 		}
 	}
-	return table.String()
+	return strings.Join(rows, "")
+}
+
+func nodeTable(metrics []nodeMetric) string {
+	rows := []string{tableHead}
+	for _, m := range metrics {
+		rows = append(rows, row(m.Name, string(m.Kind), m.Unit, m.Description, m.Labels))
+	}
+	return strings.Join(rows, "")
+}
+
+func declineLabels() (labels []string) {
+	for _, r := range declineReasons {
+		labels = append(labels, r.label)
+	}
+	return labels
 }
 
 func metricsPage() string {
 	return strings.ReplaceAll(fmt.Sprintf(`# Metrics
 
-<!-- Generated from exporter/metrics.go by: go test ./exporter -run MetricsPage -update -->
+<!-- Generated from the tables in exporter and internal/devices by: go test ./exporter -run MetricsPage -update -->
 
 Counters and histograms are cumulative. Histograms are exponential, and become native histograms in Prometheus.
-[export.md](export.md) has the settings and the resource attributes.
+[export.md](export.md) has the settings and the resource attributes. Labels are written as Prometheus has them; over OTLP,
+´host_name´ is ´host.name´, and so on.
+
+Every series of a process has these labels, where they are known:
+
+| Label | Value |
+|---|---|
+| ´gpuspan_job´ | The [job's key](agent.md#whose-work-it-is). Jobs of different namespaces can share one |
+| ´rank´ | The process's rank in that job |
+| ´host_name´ | The machine, also for a process in a container |
+| ´k8s_namespace_name´, ´k8s_pod_name´ | The pod |
+| ´instance´ | The process's random id. It tells workers with no rank apart, and joins with ´target_info´, which has the pid, the user and the container |
+| ´job´ | The service's name, ´gpuspan´ by default |
 
 ## Per process and GPU
 
-These also have the labels ´gpu´ and ´rank´.
+These also have the label ´gpu´.
 
 %s
 ## Per process
 
-These also have the label ´rank´.
+%s
+## Per GPU
+
+´gpuspan agent´ reads these from the driver, once for each GPU and MIG slice. They have the labels ´gpu´ and ´hw_id´ (both the UUID),
+´host_name´, ´hw_type´, ´hw_vendor´, ´hw_model´ and, for a slice, ´hw_parent´. What a GPU does not support is absent.
+
+%s
+## Per agent
+
+These have the label ´host_name´. Their ´job´, and that of the GPUs' series, is ´gpuspan-agent´. The memory metric is here for the processes that are not
+traced.
 
 %s
 ## Labels
@@ -100,10 +142,12 @@ These also have the label ´rank´.
 | Label | Values |
 |---|---|
 | ´gpu´ | The GPU's UUID. A PyTorch trace has none, and gives ´gpu0´, ´gpu1´ and so on |
-| ´rank´ | The process's rank. Absent outside a distributed job |
+| ´capture´ | %s; for an agent also ´declined´ |
+| ´stage´ | ´vendor´, ´ring´, ´agent´ |
+| ´reason´, of a declined process | %s |
 | ´state´ | %s |
 | ´cause´ | %s |
-| ´reason´ | %s |
+| ´reason´, of time or records | %s |
 | ´class´ | %s |
 | ´direction´ | %s |
 | ´call´ | %s |
@@ -116,6 +160,7 @@ These also have the label ´rank´.
 - A series appears when it first has something to count, with a zero point before its first value. So ´increase()´ sees
   all of even a short job. The states, ´gpuspan.stalls´ and ´gpuspan.records.late´ are also there while they are zero.
 - A process has at most %d series at once, ´target_info´ included, and fewer than that again for each further GPU.
+- The series of an ended process get one last point. Prometheus drops them five minutes later; ´/metrics´ drops them after 70 s.
 - The %d kernels, %d graphs and %d ranges that have lately taken the most GPU time have series of their own. When a heavier one takes
   a place, the old series ends and that kernel or graph adds to ´other´ from then on. No counter goes back, and a sum of
   ´rate()´ over ´kernel´ covers all kernels. Places change no faster than keeps the series of any five minutes within %d.
@@ -126,10 +171,10 @@ These also have the label ´rank´.
 
 ´´´promql
 # The share of time in each state, by rank
-sum by (rank, state) (rate(gpuspan_gpu_time_seconds_total[1m]))
+sum by (gpuspan_job, rank, state) (rate(gpuspan_gpu_time_seconds_total[1m]))
 
 # The median step time, by rank
-histogram_quantile(0.5, sum by (rank) (rate(gpuspan_step_duration_seconds[5m])))
+histogram_quantile(0.5, sum by (gpuspan_job, rank) (rate(gpuspan_step_duration_seconds[5m])))
 
 # The five heaviest kernels
 topk(5, sum by (kernel) (rate(gpuspan_kernel_time_seconds_total[5m])))
@@ -138,9 +183,16 @@ topk(5, sum by (kernel) (rate(gpuspan_kernel_time_seconds_total[5m])))
 gpuspan_stall_duration_seconds > 0
 
 # The rank that never entered a collective
-bottomk by (job) (1, gpuspan_collectives_started_total)
+bottomk by (k8s_namespace_name, gpuspan_job) (1, gpuspan_collectives_started_total)
+
+# The temperature of each rank's GPU
+gpuspan_stalls_total * 0 + on (gpu) group_left max by (gpu) (hw_temperature_celsius)
+
+# The estimated slowdown from tracing, by job
+max by (gpuspan_job) (rate(gpuspan_overhead_estimated_time_seconds_total[5m]))
 ´´´
-`, metricTable(false), metricTable(true), enumeration(buckets.NumStates), enumeration(buckets.NumCauses),
+`, metricTable(false), metricTable(true), nodeTable(nodeMetrics()[len(agentMetrics):]), nodeTable(agentMetrics),
+		code(captures...), code(declineLabels()...), enumeration(buckets.NumStates), enumeration(buckets.NumCauses),
 		enumeration(activity.NumReasons), enumeration(activity.NumClasses), enumeration(activity.NumDirections),
 		enumeration(activity.NumCallTypes), code(findings.Kinds...), maxLabel, mostSeries(), kernelSlots, graphSlots, rangeSlots,
 		seriesBudget), "´", "`")

@@ -13,14 +13,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gpuspan/gpuspan/agent"
+	"github.com/gpuspan/gpuspan/buildx"
 )
 
 // drainTime is within the 30 seconds that Kubernetes allows by default.
 const drainTime = 20 * time.Second
 
 func init() {
-	config := agent.Config{LongLived: true}
-	var logFormat string
+	config := agent.Config{LongLived: true, AnyUser: true}
+	var logFormat, shims, install string
 	cmd := &cobra.Command{
 		Use:   "agent",
 		Short: "Serve the GPU processes of a node or a pod until stopped",
@@ -36,20 +37,29 @@ func init() {
 			default:
 				return fmt.Errorf("--log-format is %q; write text or json", logFormat)
 			}
+			if install != "" {
+				root, err := buildx.Install(cmd.Context(), shims, install)
+				if err != nil {
+					return fmt.Errorf("cannot install the shims: %w", err)
+				}
+				config.Logger.Info("shims installed", "front", buildx.Front(root))
+			}
 			return serveUntilStopped(cmd.Context(), config)
 		},
 	}
-	cmd.Flags().StringVar(&config.Socket, "socket", "@gpuspan/agent", "where processes connect: a `path`, or @name in the abstract namespace")
-	cmd.Flags().BoolVar(&config.AnyUser, "any-user", false, "serve other users' processes too, as root always does")
-	cmd.Flags().StringVar(&logFormat, "log-format", "text", "text or json")
-	addAgentFlags(cmd.Flags(), &config)
+	flags := cmd.Flags()
+	addSocketFlag(flags, &config.Socket)
+	flags.StringVar(&config.Listen, "listen", "", "serve /metrics, /healthz and /readyz on this `address`, such as 127.0.0.1:9464")
+	flags.StringVar(&config.PauseFile, "pause-file", "", "pause what this `file` lists, such as a ConfigMap's")
+	flags.StringVar(&config.KubeletSocket, "kubelet-socket", "", "ask the kubelet's pod-resources API at this `path` for the names of pods")
+	flags.StringVar(&install, "install-shims", "", "first copy the shims to this `folder`, where every user can read them")
+	flags.StringVar(&shims, "shims", "", "install the shims that build-shims put in this `folder`")
+	flags.StringVar(&logFormat, "log-format", "text", "text or json")
+	addAgentFlags(flags, &config)
 	root.AddCommand(cmd)
 }
 
 func serveUntilStopped(ctx context.Context, config agent.Config) error {
-	if config.Socket == "" {
-		return errors.New("--socket is empty, so no process could connect")
-	}
 	stopped, stop := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
 	a, err := agent.New(config)
@@ -58,7 +68,7 @@ func serveUntilStopped(ctx context.Context, config agent.Config) error {
 	}
 	exporting, err := a.Exporting()
 	if err == nil {
-		config.Logger.Info("listening", "socket", config.Socket, "control", config.Control, "exporting", exporting)
+		config.Logger.Info("listening", "socket", config.Socket, "control", config.Control, "http", a.Address(), "exporting", exporting)
 		<-stopped.Done()
 		stop() // A second signal ends the program at once.
 		config.Logger.Info("draining")

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/pflag"
@@ -24,6 +25,28 @@ func addAgentFlags(flags *pflag.FlagSet, config *agent.Config) {
 		"disk space for --capture-dir; the oldest captures are deleted")
 	flags.Float64Var(&config.CaptureSlowFactor, "capture-slow-factor", agent.DefaultCaptureSlowFactor,
 		"save a step that takes this many times as long as usual")
+}
+
+// addSocketFlag adds the flag of every command that names a node's agent.
+func addSocketFlag(flags *pflag.FlagSet, socket *string) {
+	*socket = agent.DefaultSocket
+	flags.Var((*socketName)(socket), "socket", "where processes connect to the agent: a `path`, or @name in the abstract namespace")
+}
+
+// socketName is a flag's value.
+type socketName string
+
+func (s *socketName) String() string { return string(*s) }
+func (s *socketName) Type() string   { return "path" }
+
+func (s *socketName) Set(value string) error {
+	// A socket's address has 107 bytes, and the control socket's is longer than this one.
+	const longest = 99
+	if value == "" || len(value) > longest {
+		return fmt.Errorf("write a path of 1 to %d bytes", longest)
+	}
+	*s = socketName(value)
+	return nil
 }
 
 // addControlFlag adds the flag of every command that talks to agents.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -17,7 +18,9 @@ import (
 	"github.com/gpuspan/gpuspan/agent"
 	"github.com/gpuspan/gpuspan/buildx"
 	"github.com/gpuspan/gpuspan/cupti"
+	"github.com/gpuspan/gpuspan/internal/control"
 	"github.com/gpuspan/gpuspan/internal/launch"
+	"github.com/gpuspan/gpuspan/internal/pause"
 	"github.com/gpuspan/gpuspan/internal/report"
 	"github.com/gpuspan/gpuspan/internal/text"
 )
@@ -32,7 +35,7 @@ const (
 
 type runOptions struct {
 	record, json, shims string
-	quiet               bool
+	quiet, noJoin       bool
 	injection           cupti.Injection
 	agent               agent.Config
 }
@@ -62,6 +65,7 @@ func init() {
 	flags.DurationVar(&o.injection.StallAfter, "stall-after", 30*time.Second, "report GPU work that has not finished after this long")
 	flags.BoolVar(&o.injection.NoPreload, "no-preload", false, "leave LD_PRELOAD alone; graphs are then traced kernel by kernel, and torch.profiler may lose events")
 	flags.StringVar(&o.shims, "shims", "", "use the shims that build-shims put in this `folder`")
+	flags.BoolVar(&o.noJoin, "no-join", false, "keep this run from the agent at GPUSPAN_SOCKET or "+agent.DefaultSocket+", and export it from here")
 	addAgentFlags(flags, &o.agent)
 	root.AddCommand(cmd)
 }
@@ -107,6 +111,8 @@ func (o runOptions) run(ctx context.Context, args []string) error {
 	}
 	if untraced != nil {
 		warnOf(fmt.Errorf("running without a profile: %w", untraced))
+	} else if _, exports := tracer.Joined(); exports && namesEndpoint(env) {
+		warnf("the agent at %s exports this run, so the OTEL_* endpoint here is not used; --no-join would use it", o.agent.Join)
 	}
 	outcome, startErr := command.Run(env)
 
@@ -147,7 +153,30 @@ func (o *runOptions) prepare(ctx context.Context) ([]string, error) {
 	}
 	o.agent.Socket = "@gpuspan-run-" + rand.Text()
 	o.injection.Front, o.injection.Socket = buildx.Front(shims), o.agent.Socket
+	o.agent.PauseFile = os.Getenv("GPUSPAN_PAUSE_FILE")
+	o.followNode(control.NodeSocket())
 	return o.injection.Environment(os.Environ()), nil
+}
+
+// followNode makes the run join the agent at a socket, and obey its pause file even while that agent is dead.
+func (o *runOptions) followNode(socket string) {
+	file := pause.FileBeside(socket)
+	if _, err := os.Stat(filepath.Dir(file)); err != nil && file != "" {
+		return
+	}
+	if o.agent.PauseFile == "" {
+		o.agent.PauseFile, o.injection.PauseFile = file, file
+	}
+	if !o.noJoin {
+		o.agent.Join = socket
+	}
+}
+
+func namesEndpoint(env []string) bool {
+	return slices.ContainsFunc(env, func(entry string) bool {
+		name, value, _ := strings.Cut(entry, "=")
+		return strings.HasPrefix(name, "OTEL_EXPORTER_OTLP_") && strings.HasSuffix(name, "_ENDPOINT") && value != ""
+	})
 }
 
 // report prints the summary and finishes the output files. Trouble here leaves the exit status to the command.

@@ -27,7 +27,7 @@ var ErrNoAgent = errors.New("no agent is running; start the job with gpuspan run
 func Processes(ctx context.Context, address string) ([]Process, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	lists, err := askAll(ctx, address, http.MethodGet, processesPath, nil, func(r *http.Response) (list []Process, err error) {
+	lists, err := askAll(ctx, withNode(address), http.MethodGet, processesPath, nil, func(r *http.Response) (list []Process, err error) {
 		if err := json.NewDecoder(r.Body).Decode(&list); err != nil {
 			return nil, err
 		}
@@ -70,7 +70,7 @@ func Fetch(ctx context.Context, address string, want Capture) ([]Captured, error
 	if err != nil {
 		return nil, err
 	}
-	return askAll(ctx, address, http.MethodPost, capturePath, request, func(r *http.Response) (c Captured, err error) {
+	return askAll(ctx, withNode(address), http.MethodPost, capturePath, request, func(r *http.Response) (c Captured, err error) {
 		file, err := io.ReadAll(r.Body)
 		if err != nil {
 			return c, err
@@ -83,18 +83,31 @@ func Fetch(ctx context.Context, address string, want Capture) ([]Captured, error
 	})
 }
 
-// askAll makes one request of every agent at an address, all at once.
-func askAll[T any](ctx context.Context, address, method, path string, body []byte, read func(*http.Response) (T, error),
+// askAll makes one request of every agent at the addresses, all at once. An agent that is at two answers once.
+func askAll[T any](ctx context.Context, addresses []string, method, path string, body []byte, read func(*http.Response) (T, error),
 ) (answers []T, err error) {
-	sockets, err := socketsAt(address)
-	if err != nil {
-		return nil, err
+	var sockets []string
+	for _, address := range addresses {
+		found, err := socketsAt(address)
+		if err != nil {
+			return nil, err
+		}
+		sockets = append(sockets, found...)
+	}
+	var answered sync.Map
+	readOnce := func(r *http.Response) (none T, err error) {
+		if id := r.Header.Get(agentHeader); id != "" {
+			if _, again := answered.LoadOrStore(id, true); again {
+				return none, ErrNoAgent
+			}
+		}
+		return read(r)
 	}
 	var mu sync.Mutex
 	var asking sync.WaitGroup
 	for _, socket := range sockets {
 		asking.Go(func() {
-			answer, askErr := ask(ctx, socket, method, path, body, read)
+			answer, askErr := ask(ctx, socket, method, path, bytes.NewReader(body), readOnce)
 			mu.Lock()
 			defer mu.Unlock()
 			if askErr == nil {
@@ -111,13 +124,13 @@ func askAll[T any](ctx context.Context, address, method, path string, body []byt
 	return answers, err
 }
 
-func ask[T any](ctx context.Context, socket, method, path string, body []byte, read func(*http.Response) (T, error),
+func ask[T any](ctx context.Context, socket, method, path string, body io.Reader, read func(*http.Response) (T, error),
 ) (answer T, err error) {
 	client := http.Client{Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, socket) },
 	}}
-	request, err := http.NewRequestWithContext(ctx, method, "http://agent"+path, bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, method, "http://agent"+path, body)
 	if err != nil {
 		return answer, err
 	}
@@ -126,6 +139,10 @@ func ask[T any](ctx context.Context, socket, method, path string, body []byte, r
 		return answer, errors.Unwrap(err) // The URL means nothing to the user.
 	}
 	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode == http.StatusConflict {
+		cause, _ := io.ReadAll(io.LimitReader(response.Body, maxRequest))
+		return answer, errors.New(text.Printable(string(bytes.TrimSpace(cause))))
+	}
 	if response.StatusCode != http.StatusOK {
 		return answer, fmt.Errorf("it answers with status %d; it may be another version of gpuspan", response.StatusCode)
 	}
@@ -143,7 +160,7 @@ func dial(ctx context.Context, socket string) (net.Conn, error) {
 		return nil, err
 	}
 	peer, err := Peer(conn)
-	if self := os.Geteuid(); err == nil && isAbstract(socket) && self != 0 && peer.Uid != 0 && int(peer.Uid) != self {
+	if self := os.Geteuid(); err == nil && isAbstract(socket) && self != 0 && peer.UID != 0 && peer.UID != self {
 		err = ErrNoAgent
 	}
 	if err != nil {

@@ -1,9 +1,10 @@
-// Package control is how gpuspan top and gpuspan capture talk to agents: HTTP on a Unix socket.
+// Package control is how top, capture, pause and run talk to agents: HTTP on a Unix socket.
 package control
 
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"io"
@@ -19,6 +20,8 @@ import (
 	"github.com/gpuspan/gpuspan/buckets"
 	"github.com/gpuspan/gpuspan/internal/findings"
 	"github.com/gpuspan/gpuspan/internal/history"
+	"github.com/gpuspan/gpuspan/internal/identity"
+	"github.com/gpuspan/gpuspan/internal/pause"
 	"github.com/gpuspan/gpuspan/internal/recording"
 )
 
@@ -28,6 +31,8 @@ const (
 	// These give the fields of Captured.
 	fromHeader      = "Gpuspan-From"
 	processesHeader = "Gpuspan-Processes"
+	// agentHeader tells agents apart.
+	agentHeader = "Gpuspan-Agent"
 
 	requestTimeout = 5 * time.Second
 	captureTimeout = time.Minute
@@ -37,10 +42,16 @@ const (
 )
 
 // Caller is the user at the other end of the socket, as the kernel tells it.
-type Caller struct{ uid, owner int }
+type Caller struct {
+	identity.Peer
+	owner int
+}
 
-// MaySee reports whether the caller may see a process of this user. Root and the agent's owner see all.
-func (c Caller) MaySee(uid int) bool { return c.uid == uid || c.uid == 0 || c.uid == c.owner }
+// SeesAll is true of root and the agent's owner.
+func (c Caller) SeesAll() bool { return c.UID == 0 || c.UID == c.owner }
+
+// MaySee reports whether the caller may see a process of this user.
+func (c Caller) MaySee(uid int) bool { return c.UID == uid || c.SeesAll() }
 
 // Capture asks for the records between two times, of these pids or else of all processes.
 type Capture struct {
@@ -67,55 +78,67 @@ type Agent interface {
 	// Snapshots returns fresh ones, of the processes that are running.
 	Snapshots(Caller) []*buckets.Snapshot
 	Windows(context.Context, Caller, Capture) []*history.Window
+	Pause(Caller, pause.Request) (pause.Outcome, error)
+	Info() Info
+	// Join reads the stream to its end.
+	Join(Caller, Stream) error
 }
 
-// Server is an agent's control socket.
+// Server answers on an agent's control sockets.
 type Server struct {
 	http  http.Server
 	agent Agent
 	// capturing lets one capture at a time hold a copy of the history.
 	capturing sync.Mutex
-	served    chan struct{}
+	served    sync.WaitGroup
 }
 
 type callerKey struct{}
 
-// Serve opens a control socket at an address.
-func Serve(address string, agent Agent) (*Server, error) {
-	listener, err := Listen("unix", newSocketAt(address))
-	if err != nil {
-		return nil, err
-	}
-	s, mux := &Server{agent: agent, served: make(chan struct{})}, http.NewServeMux()
+// NewServer returns a server with no socket yet.
+func NewServer(agent Agent) *Server {
+	s, mux := &Server{agent: agent}, http.NewServeMux()
 	mux.Handle("GET "+processesPath, withCaller(s.processes))
 	mux.Handle("POST "+capturePath, withCaller(s.capture))
-	owner := os.Geteuid()
+	mux.Handle("POST "+pausePath, withCaller(s.pause))
+	mux.Handle("GET "+infoPath, withCaller(s.info))
+	mux.Handle("POST "+joinPath, withCaller(s.join))
+	owner, id := os.Geteuid(), rand.Text()
 	s.http = http.Server{
-		Handler: mux, ReadTimeout: requestTimeout, WriteTimeout: captureTimeout,
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set(agentHeader, id)
+			mux.ServeHTTP(w, r)
+		}),
+		ReadTimeout: requestTimeout, WriteTimeout: captureTimeout,
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			if conn, ok := conn.(*net.UnixConn); ok {
 				if peer, err := Peer(conn); err == nil {
-					return context.WithValue(ctx, callerKey{}, Caller{int(peer.Uid), owner})
+					return context.WithValue(ctx, callerKey{}, Caller{peer, owner})
 				}
 			}
 			return ctx
 		},
 	}
-	go func() {
-		defer close(s.served)
-		_ = s.http.Serve(listener) // Close ends it.
-	}()
-	return s, nil
+	return s
 }
 
-// Close takes the socket away.
+// Serve opens a control socket at an address.
+func (s *Server) Serve(address string) error {
+	listener, err := Listen("unix", newSocketAt(address))
+	if err == nil {
+		s.served.Go(func() { _ = s.http.Serve(listener) }) // Close ends it.
+	}
+	return err
+}
+
+// Close takes the sockets away.
 func (s *Server) Close(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, closeWait)
 	defer cancel()
 	if s.http.Shutdown(ctx) != nil {
 		_ = s.http.Close()
 	}
-	<-s.served
+	s.served.Wait()
 }
 
 func withCaller(handle func(http.ResponseWriter, *http.Request, Caller)) http.HandlerFunc {

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -12,6 +13,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuspan/gpuspan/internal/identity"
 )
 
 // DefaultAddress is where agents and their clients meet unless they are told otherwise.
@@ -19,6 +22,28 @@ import (
 // An address is the path of one agent's socket or, with a leading @, a group in the abstract namespace. Each agent
 // of a group listens on a name of its own below it, which leaves no file to clean up.
 const DefaultAddress = "@gpuspan/control"
+
+// DefaultSocket is where shims connect to a node's agent.
+const DefaultSocket = "/run/gpuspan/agent.sock"
+
+// NodeSocket is the socket of the agent that is already there, if there is one.
+func NodeSocket() string { return cmp.Or(os.Getenv("GPUSPAN_SOCKET"), DefaultSocket) }
+
+// Beside returns the address of the agent whose shims connect to a socket. Whoever can reach one can reach the other,
+// also from a container.
+func Beside(socket string) string { return socket + ".control" }
+
+// withNode adds the node's agent to the default address, since it may be in another network namespace or run under
+// a service account.
+func withNode(address string) []string {
+	if address == DefaultAddress {
+		return []string{address, Beside(NodeSocket())}
+	}
+	return []string{address}
+}
+
+// ErrTaken means that Listen found its name in use.
+var ErrTaken = errors.New("is taken by another agent or a file; stop that agent, or name another socket")
 
 // Listen listens on a Unix socket that any user can connect to; the caller checks each Peer. A leading @ is the
 // abstract namespace. A socket file that nothing listens on any more is replaced.
@@ -29,7 +54,7 @@ func Listen(network, name string) (*net.UnixListener, error) {
 		listener, err = net.ListenUnix(network, address)
 	}
 	if errors.Is(err, syscall.EADDRINUSE) {
-		return nil, fmt.Errorf("%s is taken by another agent or a file; stop that agent, or name another socket", name)
+		return nil, fmt.Errorf("%s %w", name, ErrTaken)
 	}
 	if err == nil && isFile {
 		if err := os.Chmod(name, 0o666); err != nil {
@@ -54,18 +79,18 @@ func isAbandoned(path string) bool {
 }
 
 // Peer returns what the kernel knows of the other end of a connection.
-func Peer(conn *net.UnixConn) (unix.Ucred, error) {
+func Peer(conn *net.UnixConn) (identity.Peer, error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
-		return unix.Ucred{}, err
+		return identity.Peer{}, err
 	}
 	var peer *unix.Ucred
 	var peerErr error
 	err = raw.Control(func(fd uintptr) { peer, peerErr = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
 	if err = errors.Join(err, peerErr); err != nil {
-		return unix.Ucred{}, err
+		return identity.Peer{}, err
 	}
-	return *peer, nil
+	return identity.Peer{PID: int(peer.Pid), UID: int(peer.Uid)}, nil
 }
 
 // newSocketAt returns the name for one more agent's socket at an address.
