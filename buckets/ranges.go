@@ -24,11 +24,13 @@ const (
 
 // stepRangeName matches the names that people give to one turn of their loop.
 var stepRangeName = regexp.MustCompile(
-	`(?i)^\W*((train|training|global|profiler|decode)[\W_]?)?(step|iter|iteration|batch)[\W_\d]*$`)
+	`(?i)^\W*((?:(?:train|training|global|profiler|decode)[\W_]?)?(?:step|iter|iteration|batch))[\W_\d]*$`)
 
 type rangeTotal struct {
 	Range
-	isStep, isBackward bool
+	// step is, if the range marks a step, its name without the number.
+	step       string
+	isBackward bool
 }
 
 // openRange is a range that is open, or that launches still point to.
@@ -82,7 +84,7 @@ func (t *rangeTracker) begin(r *activity.Record) {
 	for outer := parent; outer != nil; outer = outer.parent {
 		opened.repeated = opened.repeated || outer.total == opened.total
 	}
-	if opened.total.isStep && (opened.step == nil || opened.step.span.End != 0) {
+	if opened.total.step != "" && (opened.step == nil || opened.step.span.End != 0) {
 		opened.step = opened
 	}
 	if len(t.open) == maxOpenRanges {
@@ -115,8 +117,10 @@ func (t *rangeTracker) totalOf(name uint32) *rangeTotal {
 	if t.totals[name] == nil {
 		t.totals[name] = &rangeTotal{
 			Range:      Range{Name: text},
-			isStep:     stepRangeName.MatchString(text),
 			isBackward: strings.Contains(strings.ToLower(text), "backward"),
+		}
+		if match := stepRangeName.FindStringSubmatch(text); match != nil {
+			t.totals[name].step = match[1]
 		}
 	}
 	return t.totals[name]

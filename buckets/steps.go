@@ -3,7 +3,6 @@ package buckets
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/gpuspan/gpuspan/activity"
@@ -28,7 +27,7 @@ type stepTracker struct {
 	totals   Steps
 
 	// stepName is the range that marks steps, and stepRange is the ID of the latest.
-	stepName  *rangeTotal
+	stepName  string
 	stepRange uint64
 
 	open      bool
@@ -51,16 +50,16 @@ type endedStep struct {
 func (t *stepTracker) observe(op operation, r *activity.Record, l *launch, tally *Tally) {
 	if l != nil && l.inside != nil && l.inside.step != nil {
 		step := l.inside.step
-		if t.stepName == nil {
-			t.stepName, t.finder = step.total, periodFinder{}
-			t.restart(fmt.Sprintf("the range %q", strings.ReplaceAll(step.total.Name, "##", "#")))
+		if t.stepName == "" {
+			t.stepName, t.finder = step.total.step, periodFinder{}
+			t.restart(fmt.Sprintf("the range %q", t.stepName))
 		}
-		if step.total == t.stepName && step.span.ID > t.stepRange {
+		if step.total.step == t.stepName && step.span.ID > t.stepRange {
 			t.stepRange = step.span.ID
 			t.boundary(r.Start, tally)
 		}
 	}
-	if t.stepName == nil {
+	if t.stepName == "" {
 		t.finder.observe(t, op, r, tally)
 	}
 }
@@ -139,7 +138,7 @@ func (t *stepTracker) record(s *endedStep) {
 }
 
 func (t *stepTracker) finish() {
-	if t.stepName == nil {
+	if t.stepName == "" {
 		t.finder.search(t, processEnded)
 	}
 	t.releaseHeld()

@@ -39,8 +39,9 @@ func TestStepsAreCountedInEveryKindOfLoop(t *testing.T) {
 			j.kernel(sum, us)
 		}},
 		{"graph, looked into at times", "one graph replay", func(j *job, i int) { j.replay(9, i%10 == 0) }},
-		{"ranges", `the range "step #"`, func(j *job, i int) {
-			j.push("step #", uint64(i+1))
+		{"ranges", `the range "step"`, func(j *job, i int) {
+			// Short numbers after a letter stay in the name.
+			j.push([]string{fmt.Sprint("step", i), "step#"}[min(i/100, 1)], 0)
 			j.train(1)
 			j.train(1)
 			j.pop()

@@ -27,6 +27,7 @@ type Reader struct {
 	memory  []byte
 	ring    *layout
 	process *activity.Process
+	looks   lookFilter
 
 	// gone is closed when the process hangs up, and stopped by Stop.
 	gone, stopped chan struct{}
@@ -129,9 +130,18 @@ func (r *Reader) readDevices(b *activity.Batch) {
 func (r *Reader) readRecords(b *activity.Batch) {
 	from := r.tail % ringRecords
 	count := min(r.head-r.tail, batchRecords, ringRecords-from)
-	b.Records = append(b.Records, r.ring.records[from:from+count]...)
+	for _, record := range r.ring.records[from : from+count] {
+		if record.Graph == 0 && record.Kind != activity.Watermark {
+			b.Records = append(b.Records, record)
+		} else {
+			b.Records = r.looks.filter(b.Records, &record)
+		}
+	}
 	r.tail += count
 	r.ring.tail.Store(r.tail)
+	if r.final && r.tail == r.head {
+		b.Records = r.looks.release(b.Records, func(*look) bool { return true })
+	}
 
 	for i := range b.Records {
 		switch record := &b.Records[i]; {

@@ -2,6 +2,7 @@ package standin_test
 
 import (
 	"fmt"
+	"strconv"
 	"testing"
 
 	"github.com/gpuspan/gpuspan/activity"
@@ -116,5 +117,23 @@ func TestAnUnguardedWayInEndsWholeReplays(t *testing.T) {
 		p.Do("%s", escape)
 		standin.Until(t, "whole replays end", func() bool { return p.Do("traced replays") == "0" })
 		p.Finish()
+	}
+}
+
+// A few kernels a second inside graphs would pin every buffer that the many outside them pass through.
+func TestAutoLeaksNoMoreGPUMemoryThanItBeganWith(t *testing.T) {
+	t.Parallel()
+	p, s := graphJob(cupti.Auto).start(t)
+	p.Do("init; capture 2 1; build")
+	const replays = 600
+	for range replays {
+		p.Do("replay; sleep 5000000; repeat 2000 kernel plain 1")
+	}
+	if spare, _ := strconv.Atoi(p.Do("spare")); spare < 128 {
+		t.Errorf("%d buffers are left for work in flight", spare)
+	}
+	p.Finish()
+	if whole, inside := s.ended(0).replays(2); whole == 0 || inside < 128 {
+		t.Errorf("%d whole replays, and %d looked into", whole, inside)
 	}
 }

@@ -10,13 +10,19 @@
 
 void graphs_configure(void);
 
+// Reports whether GRAPH_TRACE was allowed at the start.
+bool graphs_may_switch(void);
+
 // Says whether it is our turn with CUPTI.
 void graphs_trace(bool on);
 
-// Counts a record that belongs to a graph. Call it with the ring locked.
+// Counts a record of GPU work. Call it with the ring locked.
 void graphs_note(const struct gpuspan_record *record);
 
-// Call this after each flush.
+// Call this at each flush, saying whether another client has been tracing, which spends the pool out of our sight.
+void graphs_count_unseen(bool traced);
+
+// Call this after each flush of ours.
 void graphs_follow_rate(int64_t now);
 
 // Opens and closes the windows in which we look inside. Returns when it next must run.

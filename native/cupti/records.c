@@ -91,12 +91,13 @@ void records_receive(void *context, uint32_t stream, uint8_t *buffer, size_t siz
   for (union abi_record *in = NULL; cuptiActivityGetNextRecord(buffer, valid_size, &in) == ABI_SUCCESS; count++) {
     struct gpuspan_record record = translate(in);
     if (!record.kind) continue;
-    if (record.start <= 0 || record.end < record.start) {
+    // A graph's kernel that seems to end before it starts was read while being overwritten, which the agent mends.
+    if (record.start <= 0 || record.end <= 0 || (record.end < record.start && !record.graph)) {
       put_untimed(&record);
       continue;
     }
     ring_put(&record);
-    if (record.graph) graphs_note(&record);
+    if (record.kind != GPUSPAN_CALL) graphs_note(&record);
     progress |= record.kind != GPUSPAN_CALL || record.detail == GPUSPAN_SYNCHRONIZE;
   }
   if (progress && !forced_at) awaiting_progress = false;

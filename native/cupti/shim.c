@@ -11,6 +11,7 @@
 #include "cupti/buffers.h"
 #include "cupti/calls.h"
 #include "cupti/graphs.h"
+#include "cupti/pool.h"
 #include "cupti/records.h"
 #include "cupti/timebase.h"
 #include "cupti/vendor.h"
@@ -24,8 +25,6 @@
 // How long we wait for our work in flight before handing over, and how long the other client waits for us.
 #define HANDOVER_PATIENCE SECOND
 #define YIELD_PATIENCE (3 * SECOND)
-// CUPTI's default of 250 lets it take 800 MB of GPU memory. Each buffer serves 100,000 kernels in flight.
-enum { DEVICE_BUFFERS = 16 };
 
 // Kernel tracing without the copy kinds leaks GPU memory under graphs.
 static const int work_kinds[] = {ABI_KIND_MEMCPY, ABI_KIND_MEMCPY2, ABI_KIND_MEMSET, ABI_KIND_CONCURRENT_KERNEL};
@@ -41,7 +40,7 @@ static bool rival_is_active(void) { return front->rival->calls > 0 || front->riv
 
 // A replay traced kernel by kernel leaves its graph slower for good, so GRAPH_TRACE is on first and off last.
 static int start_tracing(void) {
-  cuptiActivitySetAttribute(ABI_ATTR_DEVICE_BUFFER_POOL_LIMIT, &(size_t){sizeof(size_t)}, &(size_t){DEVICE_BUFFERS});
+  pool_configure(graphs_may_switch());
   int status = cuptiActivityRegisterCallbacks(buffers_lend, records_receive);
   if (status == ABI_SUCCESS) graphs_trace(true);
   for (size_t i = 0; i < COUNT(work_kinds) && status == ABI_SUCCESS; i++) status = cuptiActivityEnable(work_kinds[i]);
@@ -130,6 +129,7 @@ static void look_for_stall(int64_t now) {
 }
 
 static int64_t flush(int64_t now) {
+  graphs_count_unseen(!our_turn && front->rival->kinds != 0);
   if (!our_turn) return note_absence();
   int64_t began = wall_now();
   cuptiActivityFlushAll(0);
@@ -149,8 +149,8 @@ static void finalize_for_rival(void) {
 
 static int64_t attend(int64_t now) {
   if (atomic_exchange(&front->rival->finalized, false) && !our_turn) finalize_for_rival();
-  bool step_aside = life_is_paused() || rival_is_active();
-  if (step_aside) away_for = life_is_paused() ? GPUSPAN_PAUSED : GPUSPAN_OTHER_PROFILER;
+  bool exhausted = pool_spent() >= POOL_LAST_BUFFER, step_aside = exhausted || life_is_paused() || rival_is_active();
+  if (step_aside) away_for = exhausted ? GPUSPAN_VENDOR_LOSS : life_is_paused() ? GPUSPAN_PAUSED : GPUSPAN_OTHER_PROFILER;
   if (our_turn && step_aside) {
     hand_over();
   } else if (!our_turn && !step_aside && now - front->rival->last_call >= RIVAL_QUIET) {

@@ -41,6 +41,7 @@ extern _Atomic bool driver_escaped;
 hook_function pass_gate;
 bool hold_launches(int64_t patience);
 void release_launches(void);
+uint64_t graph_launches(void);
 
 // rival.c
 

@@ -12,6 +12,7 @@
 #define LONGEST_HOLD (20 * MILLISECOND)
 
 static _Atomic int launching, holds;
+static _Atomic uint64_t passed;
 
 // Most waits are far shorter than a sleep.
 static void wait_a_moment(int64_t since) {
@@ -29,6 +30,7 @@ int pass_gate(vendor_function *real, HOOK_PARAMETERS) {
   }
   int status = real(HOOK_ARGUMENTS);
   launching--;
+  passed++;
   return status;
 }
 
@@ -45,6 +47,8 @@ bool hold_launches(int64_t patience) {
 }
 
 void release_launches(void) { holds--; }
+
+uint64_t graph_launches(void) { return passed; }
 
 // The threads that these counted do not exist in a child.
 static void reset(void) { launching = holds = 0; }

@@ -35,6 +35,7 @@ static const char *start_shim(void) {
       .sees_instantiation = sees_instantiation,
       .hold_launches = hold_launches,
       .release_launches = release_launches,
+      .graph_launches = graph_launches,
       .next_range_event = next_range_event,
       .dropped_range_events = dropped_range_events,
       .rival = &rival,

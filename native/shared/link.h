@@ -46,6 +46,8 @@ struct front_services {
   // that has not come about within `patience` nanoseconds, or one short try. Holds nest.
   bool (*hold_launches)(int64_t patience);
   void (*release_launches)(void);
+  // Returns about how many graphs have been launched.
+  uint64_t (*graph_launches)(void);
   // Takes the oldest waiting event. For one thread only.
   bool (*next_range_event)(struct range_event *event);
   // Returns how many events were dropped since the last call.

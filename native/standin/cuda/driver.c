@@ -53,6 +53,7 @@ static void queue_graph(const struct graph_exec *exec, struct work w) {
   w.duration = exec->graph.duration;
   for (unsigned i = 0; i < exec->graph.kernels; i++) {
     w.name = exec->graph.names[i];
+    w.leaks = i == 0 && exec->prepared;
     queue(&w);
   }
 }
@@ -184,7 +185,10 @@ int cuGraphExecUpdate_v2(struct graph_exec *exec, struct graph *graph, void *inf
 }
 
 int cuGraphLaunch(struct graph_exec *exec, void *stream) {
-  return call_with_graph("cuGraphLaunch", &(struct work){.stream = (uint32_t)(uintptr_t)stream}, exec);
+  standin_driver.graph_launches++;
+  int result = call_with_graph("cuGraphLaunch", &(struct work){.stream = (uint32_t)(uintptr_t)stream}, exec);
+  standin_driver.graph_launches--;
+  return result;
 }
 
 // As in the real driver, these are the functions themselves, which no preloaded library has replaced.

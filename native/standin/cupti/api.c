@@ -12,6 +12,7 @@ pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 struct state state = {
   .device_buffer_size = 3200000,
   .device_buffer_limit = 250,
+  .device_buffers_ready = 3,
   .per_thread_buffers = STANDIN_VERSION >= CUPTI_13_0,
 };
 
@@ -162,6 +163,7 @@ int cuptiActivityRegisterCallbacks(request_callback *request, complete_callback 
 static int switch_kind(int kind, bool on) {
   if (kind <= 0 || kind >= KINDS) return INVALID_PARAMETER;
   enter();
+  if (kind == KIND_GRAPH_TRACE && state.driver->graph_launches) fail("GRAPH_TRACE was switched during a graph's launch");
   state.kinds[kind] = on;
   if (kind == KIND_DRIVER) memset(state.calls, on, sizeof state.calls);
   return leave(OK);
@@ -197,6 +199,7 @@ static int access_attribute(int attribute, const size_t *size, void *value, bool
   } table[] = {
     {ATTR_DEVICE_BUFFER_SIZE, &state.device_buffer_size, sizeof(size_t)},
     {ATTR_DEVICE_BUFFER_POOL_LIMIT, &state.device_buffer_limit, sizeof(size_t)},
+    {ATTR_DEVICE_BUFFER_PRE_ALLOCATE_VALUE, &state.device_buffers_ready, sizeof(size_t)},
     {ATTR_ZEROED_OUT_ACTIVITY_BUFFER, &state.zeroed_buffers, 1},
     {ATTR_PER_THREAD_ACTIVITY_BUFFER, &state.per_thread_buffers, 1},
   };

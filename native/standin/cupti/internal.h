@@ -26,7 +26,7 @@ extern struct state {
   complete_callback *complete;
   clock_callback *clock;
   bool kinds[KINDS], calls[CALLBACK_IDS];
-  size_t device_buffer_size, device_buffer_limit;
+  size_t device_buffer_size, device_buffer_limit, device_buffers_ready;
   bool zeroed_buffers, per_thread_buffers, subscribed;
   int thread_id_type;
 } state;

@@ -58,10 +58,23 @@ static uint64_t *add_work(const struct work *w) {
 // take counts down a fault that the workload has asked for, and reports whether it is due.
 static bool take(atomic_long *faults) { return *faults > 0 && (*faults)--; }
 
+// A buffer of GPU memory that holds a leaked slot is never used again.
+static void take_slot(const struct work *w) {
+  static size_t slots, first_unleaked, leaked;
+  size_t buffer = slots / (state.device_buffer_size / 32);
+  slots += 1 + w->leaks;
+  if (w->leaks && buffer >= first_unleaked) {
+    first_unleaked = buffer + 1;
+    if (++leaked >= state.device_buffer_limit) fail("the pool of GPU memory has run out");
+  }
+  state.driver->spare_buffers = (long)state.device_buffers_ready - (long)leaked;
+}
+
 static void trace_work(struct work *w) {
   pthread_mutex_lock(&lock);
   uint64_t *times = NULL;
   if (state.kinds[w->kind] && state.request) {
+    take_slot(w);
     if (take(&state.driver->to_drop)) {
       dropped++;
     } else {

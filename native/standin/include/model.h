@@ -34,6 +34,7 @@ struct work {
   uint64_t duration, bytes;
   const char *name;
   uint8_t copy_kind, from, to;
+  bool leaks;          // the first kernel of a prepared graph, which takes a slot of GPU memory for good
   uint64_t start, end; // set by schedule
 };
 
@@ -67,6 +68,8 @@ struct driver {
   // watch_release is told of each block of memory that the workload frees or unmaps.
   void (*_Atomic watch_release)(const void *start, size_t size);
   atomic_bool ready; // cuInit has returned
+  atomic_int graph_launches;  // in progress
+  atomic_long spare_buffers;  // of those allocated with the context, how many have not leaked
   // Faults for CUPTI to show: the number of kernels to drop, and to give without times.
   atomic_long to_drop, to_leave_untimed;
 };

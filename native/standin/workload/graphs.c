@@ -82,10 +82,16 @@ static void prepared(char **a) {
   set_reply("%d", exec->prepared);
 }
 
+static void spare(char **a) {
+  (void)a;
+  set_reply("%ld", (long)standin_driver.spare_buffers);
+}
+
 const struct command graph_commands[] = {
   {"capture", capture}, // KERNELS TIME: the kernels are even_node and odd_node in turn, and each takes TIME
   {"build", build},     // [ROUTE [FUNCTION]]: instantiates or updates the graph
   {"replay", replay},
   {"prepared", prepared}, // replies 1 if the graph can be replayed under GRAPH_TRACE
+  {"spare", spare},       // replies how much of the GPU memory that CUPTI began with has not leaked, in buffers
   {0},
 };
