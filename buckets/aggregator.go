@@ -165,7 +165,7 @@ func (a *Aggregator) finish() {
 		d.sweep(end + 1)
 		d.finish(end)
 	}
-	a.host.ranges.release(end, true)
+	a.host.ranges.finish(end)
 }
 
 // Snapshot returns the totals up to the sealed moment.

@@ -62,7 +62,7 @@ func TestRangesGetTheWorkLaunchedInsideThem(t *testing.T) {
 	}
 }
 
-func TestThreadsWithRangesOfTheirOwnDoNotShare(t *testing.T) {
+func TestThreadsWithRangesOfTheirOwnDoNotShareThoughNeverClosed(t *testing.T) {
 	j := newJob()
 	for j.thread = 1; j.thread <= 2; j.thread++ {
 		j.push([]string{"", "first", "second"}[j.thread], 0)
@@ -71,7 +71,9 @@ func TestThreadsWithRangesOfTheirOwnDoNotShare(t *testing.T) {
 	j.kernel(gemm, ms)
 	j.thread = 2
 	j.kernel(gemm, 2*ms)
-	if r := j.snapshot(buckets.Config{}, true).Ranges; r[0].Name != "second" || r[0].GPU.Ns != 2*ms || r[1].GPU.Ns != ms {
+	spans := 0
+	r := j.snapshot(buckets.Config{OnRange: func(buckets.RangeSpan) { spans++ }}, true).Ranges
+	if spans != 2 || r[0].Name != "second" || r[0].GPU.Ns != 2*ms || r[1].GPU.Ns != ms {
 		t.Errorf("ranges are %+v", r)
 	}
 }

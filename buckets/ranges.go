@@ -176,6 +176,14 @@ func (l *launch) credit(work *activity.Record) {
 	}
 }
 
+// finish ends the ranges that are still open, such as the one around a hang, and hands on all.
+func (t *rangeTracker) finish(end int64) {
+	for len(t.open) > 0 {
+		t.end(&activity.Record{Start: end, Correlation: t.open[len(t.open)-1].key})
+	}
+	t.release(end, true)
+}
+
 // release hands on the ended ranges whose work is sealed. A launch into a stream capture has no work, so waiting ends.
 func (t *rangeTracker) release(sealed int64, all bool) {
 	excess := len(t.ended) - maxEndedRanges
