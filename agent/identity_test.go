@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"io/fs"
 	"net"
@@ -138,8 +139,11 @@ func TestTheKubeletNamesAPodAndRecordingsKeepIt(t *testing.T) {
 				defer server.Stop()
 			}
 			var file disk
-			a := start(t, Config{KubeletSocket: socket, Record: &file})
-			a.node.Proc = everyPID(c.cgroup)
+			a, err := New(Config{KubeletSocket: socket, Record: &file, Control: NoControl})
+			must(t, err)
+			a.node.Proc, a.config.Socket = everyPID(c.cgroup), "@test/"+rand.Text()
+			must(t, a.listen())
+			a.readers.Go(a.accept)
 			p := workload(t, a.config.Socket, c.env...)
 			p.Do("kernel k 1000; sync")
 			p.Finish()

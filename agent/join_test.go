@@ -143,3 +143,15 @@ func TestRunObeysThePauseOfADeadAgent(t *testing.T) {
 		t.Errorf("it says %q", job.Stderr())
 	}
 }
+
+func TestARunInsideARunIsExportedByTheOuterOne(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	job := n.run(n.program, "run", "--json=inner.json")
+	job.Do("kernel my_kernel 1000; sync")
+	job.finish(t, 1)
+	inner, err := os.ReadFile(n.path("inner.json"))
+	if must(t, err); !strings.Contains(string(inner), "my_kernel") || strings.Count(job.Stderr(), "exports this run") != 1 {
+		t.Errorf("the inner run reports %s, and the two say %q", inner, job.Stderr())
+	}
+}

@@ -79,7 +79,14 @@ var agentArgs = []string{"agent", "--listen=127.0.0.1:0"}
 
 func (n *node) await(agent *exec.Cmd) {
 	n.t.Helper()
-	n.agent = standin.Start(n.t, agent)
+	started := standin.Start(n.t, agent)
+	n.agent = started
+	n.t.Cleanup(func() {
+		// GOFLAGS=-race builds the command with the detector too.
+		if strings.Contains(started.Stderr(), "DATA RACE") {
+			n.t.Error("the agent has a data race")
+		}
+	})
 	standin.Until(n.t, "the agent listens", func() bool { return len(n.logged("listening")) > 0 })
 	n.url = fmt.Sprint("http://", n.logged("listening")[0]["http"])
 }

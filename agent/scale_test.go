@@ -71,7 +71,9 @@ func BenchmarkAFullNode(b *testing.B) {
 		const kernels = processes * steps * kernelsInStep
 		missing := 2*kernels - page.sum(kernelRuns) - page.sum("gpuspan_calls_total", "call=launch")
 		b.ReportMetric(2*kernels/processes/took, "records/s/process")
-		b.ReportMetric(missing, "missing-records")
+		for _, stage := range []string{"vendor", "ring"} {
+			b.ReportMetric(page.sum("gpuspan_agent_records_lost_total", "stage="+stage), "lost-in-"+stage)
+		}
 		b.ReportMetric(mostMiB, "MiB")
 		b.ReportMetric(cpu/took, "cores")
 		if missing != page.sum("gpuspan_agent_records_lost_total") {
