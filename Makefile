@@ -4,8 +4,10 @@
 export CUDA_HEADERS ?= $(wildcard $(CURDIR)/build/tools/cuda-*)
 # Where the linters are. If that folder is not there, they come from PATH.
 LINTERS ?= $(wildcard $(CURDIR)/build/tools/lint/bin/)
+# Where helm, etcd, kube-apiserver and docker-compose are. If that folder is not there, they come from PATH.
+export DEPLOY_TOOLS ?= $(wildcard $(CURDIR)/build/tools/deploy/bin)
 
-MODULES := . integration browsertest
+MODULES := . integration browsertest deploy/grafana
 STRICT := -Wall -Wextra -Werror
 
 .PHONY: build demo test test-integration lint bench clean
@@ -34,7 +36,8 @@ test:
 	go test -count=1 ./...
 
 test-integration:
-	go test -count=1 -tags abicheck ./native/abicheck
+	go test -count=1 -tags abicheck ./native/abicheck ./internal/devices
+	go test -C deploy/grafana -count=1 ./...
 	go test -C integration -count=1 -timeout 30m ./...
 	go test -C browsertest -count=1 ./...
 

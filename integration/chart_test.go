@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -19,12 +20,13 @@ type podSpec struct {
 	Volumes                    []struct {
 		Name     string
 		HostPath *struct{ Path, Type string }
+		Secret   struct{ DefaultMode int }
 	}
 }
 
 type container struct {
 	Name, RestartPolicy string
-	Command, Args       []string
+	Args                []string
 	Env                 []struct {
 		Name, Value string
 		ValueFrom   struct{ FieldRef struct{ FieldPath string } }
@@ -97,6 +99,7 @@ func TestKubernetes(t *testing.T) {
 	install(t, "endpoint=http://$(HOST_IP):4318")
 	await(t, "the policy", func() bool { return len(c.admit(t, "team", "", gpuPod("", "")).Volumes) > 0 })
 
+	t.Run("the agent knows the chart's flags", func(t *testing.T) { checkFlags(t, daemonSet(t).Containers[0]) })
 	t.Run("the policy connects GPU containers", c.checkInjection)
 	t.Run("the policy leaves other pods alone", c.checkNoInjection)
 	t.Run("the sidecar is restricted", c.checkSidecar)
@@ -125,6 +128,10 @@ func TestKubernetes(t *testing.T) {
 	})
 }
 
+func checkFlags(t *testing.T, c container) {
+	output(t, exec.Command(build(t, "..", "./cmd/gpuspan"), append(c.Args, "--help")...))
+}
+
 func (c cluster) checkInjection(t *testing.T) {
 	const front = "/var/lib/gpuspan/native/libgpuspan-front.so"
 	pod := c.admit(t, "team", "batch.kubernetes.io/job-name: llm-workers-0, jobset.sigs.k8s.io/jobset-name: llm", `{
@@ -134,7 +141,7 @@ func (c cluster) checkInjection(t *testing.T) {
 			{name: full, image: x, resources: {limits: {nvidia.com/gpu: 8}},
 				env: [{name: LD_PRELOAD, value: jemalloc.so}, {name: NVTX_INJECTION64_PATH, value: own.so}, {name: GPUSPAN_JOB, value: mine}],
 				volumeMounts: [{name: own, mountPath: /etc/ld.so.preload}]}],
-		volumes: [{name: own, emptyDir: {}}]}`)
+		volumes: [{name: own, secret: {secretName: own, defaultMode: 256, items: [{key: a, path: b}]}}]}`)
 	if proxy := pod.Containers[0]; len(proxy.Env)+len(proxy.VolumeMounts) > 0 {
 		t.Errorf("a container with no GPU became %+v", proxy)
 	}
@@ -157,6 +164,9 @@ func (c cluster) checkInjection(t *testing.T) {
 				t.Errorf("%s can write to %s", got.Name, m.MountPath)
 			}
 		}
+	}
+	if own := pod.Volumes[0]; own.Name != "own" || own.Secret.DefaultMode != 256 {
+		t.Errorf("the pod's own volume became %+v", own)
 	}
 	for _, v := range pod.Volumes {
 		if v.HostPath != nil && !strings.HasSuffix(v.HostPath.Type, "OrCreate") {
@@ -190,6 +200,7 @@ func (c cluster) checkSidecar(t *testing.T) {
 	if len(spec.Containers) != 1 || spec.InitContainers[0].RestartPolicy != "Always" {
 		t.Error("the agent is no native sidecar, and would keep the Job from finishing")
 	}
+	checkFlags(t, spec.InitContainers[0])
 	c.admit(t, "restricted", "", string(raw))
 	if got := c.admit(t, "team", "", string(raw)); len(got.Volumes) != len(spec.Volumes) {
 		t.Errorf("the policy added to a pod with a sidecar: %+v", got.Volumes)

@@ -28,8 +28,9 @@ type section struct {
 	panels []panel
 }
 
+//nolint:staticcheck // The successor of this builder needs a newer Grafana.
 func (b board) builder() *dashboard.DashboardBuilder {
-	d := dashboard.NewDashboardBuilder("gpuspan: " + b.name) //nolint:staticcheck // Its successor needs a newer Grafana.
+	d := dashboard.NewDashboardBuilder("gpuspan: " + b.name)
 	d.Uid("gpuspan-"+b.name).Tags([]string{"gpuspan"}).Time("now-1h", "now").Refresh("30s").Tooltip(dashboard.DashboardCursorSyncCrosshair)
 	d.WithVariable(dashboard.NewDatasourceVariableBuilder("prometheus").Label("Metrics").Type("prometheus"))
 	d.Link(dashboard.NewDashboardLinkBuilder("gpuspan").Type(dashboard.DashboardLinkTypeDashboards).

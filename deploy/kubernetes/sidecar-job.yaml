@@ -21,7 +21,7 @@ spec:
             - --socket=/run/gpuspan/agent.sock
             - --install-shims=/run/gpuspan/shims
             - --listen=:9464
-            - --any-user
+            - --pause-file=/etc/gpuspan/paused
             - --log-format=json
           env:
             - {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: "http://collector.monitoring:4318"}
@@ -51,6 +51,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: gpuspan, mountPath: /run/gpuspan}
+            - {name: gpuspan-pause, mountPath: /etc/gpuspan, readOnly: true}
       containers:
         - name: train
           image: your-training-image

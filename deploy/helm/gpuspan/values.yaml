@@ -31,7 +31,7 @@ podResources:
   enabled: true
   folder: /var/lib/kubelet/pod-resources
 
-# The emergency switch: "all", or NAME=value for the processes that started with that variable.
+# The emergency switch: "all", "job KEY", or NAME=value for the processes that started with that variable.
 pause: []
 
 injection:
