@@ -76,8 +76,9 @@ func BenchmarkAFullNode(b *testing.B) {
 		}
 		b.ReportMetric(mostMiB, "MiB")
 		b.ReportMetric(cpu/took, "cores")
-		if missing != page.sum("gpuspan_agent_records_lost_total") {
-			b.Errorf("%.0f records are missing, and %.0f are counted as lost", missing, page.sum("gpuspan_agent_records_lost_total"))
+		if lost := page.sum("gpuspan_agent_records_lost_total"); missing != lost {
+			b.Errorf("%.0f records are missing and %.0f counted as lost, and %d processes ended abruptly", missing, lost,
+				len(page.lines("gpuspan_unobserved_time", "reason=abrupt_end")))
 		}
 	}
 }
