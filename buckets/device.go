@@ -24,6 +24,8 @@ type device struct {
 	delay    Histogram
 	graphs   graphTracker
 	steps    stepTracker
+	// pageableEnd is when the latest pageable copy ended.
+	pageableEnd int64
 }
 
 type kernel struct {
@@ -106,6 +108,11 @@ func (d *device) reach(r *activity.Record, l *launch) {
 	d.advance(r.Start, cause)
 	if idle := d.tally.Times.State[Idle] - d.idleBeforeGap; idle > 0 {
 		d.tally.Gaps[cause]++
+		if d.last == d.pageableEnd && cause != Queued {
+			d.tally.AroundPageable[cause] += min(idle, 2*longGap)
+		} else if l != nil && r.Flags&activity.Pageable != 0 && !isReadback(r) && cause != Queued {
+			d.tally.AroundPageable[cause] += max(0, min(idle, r.Start-l.start))
+		}
 		if cause == HostBusy && r.Kind == activity.Copy && activity.Direction(r.Detail) == activity.HostToDevice {
 			d.tally.BeforeUpload.Add(Total{Count: 1, Ns: idle})
 		}
@@ -151,6 +158,7 @@ func (d *device) count(r *activity.Record, l *launch) operation {
 			d.tally.Readbacks.Add(sum)
 		} else if r.Flags&activity.Pageable != 0 {
 			d.tally.Pageable.Add(sum)
+			d.pageableEnd = r.End
 		}
 		op = operation{state: Memory, token: copyToken(activity.Direction(r.Detail))}
 	case activity.Memset:

@@ -73,15 +73,16 @@ const (
 type periodFinder struct {
 	tokens []token
 	// offsets holds each token's start, from the latest mark.
-	offsets     []uint32
-	marks       []mark
-	nextSearch  int64
-	searchedLen int
-	rest, pause int
+	offsets      []uint32
+	marks        []mark
+	hasOptimizer bool
+	nextSearch   int64
+	searchedLen  int
+	rest, pause  int
 
 	found *period
 	// sinceAnchor counts operations since the anchor last ran.
-	sinceAnchor int
+	sinceAnchor int32
 	// soughtOptimizer is set while an optimizer has been seen and no period has been found for it.
 	soughtOptimizer bool
 }
@@ -95,7 +96,7 @@ type mark struct {
 
 func (f *periodFinder) observe(steps *stepTracker, op operation, r *activity.Record, tally *Tally) {
 	if p := f.found; p != nil {
-		f.sinceAnchor++
+		f.sinceAnchor = min(f.sinceAnchor+1, 4*maxTokens)
 		switch {
 		case op.token == p.anchor:
 			if f.sinceAnchor > p.quiet {
@@ -118,6 +119,7 @@ func (f *periodFinder) observe(steps *stepTracker, op operation, r *activity.Rec
 	if len(f.marks) == 0 || r.Start-f.marks[len(f.marks)-1].moment >= markEvery {
 		f.marks = append(f.marks, mark{len(f.tokens), r.Start, *tally})
 	}
+	f.hasOptimizer = f.hasOptimizer || op.class == activity.Optimizer && r.Graph == 0
 	f.tokens = append(f.tokens, op.token)
 	f.offsets = append(f.offsets, uint32(r.Start-f.marks[len(f.marks)-1].moment))
 
@@ -128,6 +130,7 @@ func (f *periodFinder) observe(steps *stepTracker, op operation, r *activity.Rec
 			f.rest = f.pause - len(f.tokens)/8
 			f.forget()
 		}
+	case !f.hasOptimizer && r.Start-f.marks[0].moment < optimizerWait:
 	case r.Start >= f.nextSearch && len(f.tokens) > f.searchedLen+f.searchedLen/8:
 		f.nextSearch, f.searchedLen = r.Start+searchEvery, len(f.tokens)
 		f.search(steps, timePassed)
@@ -135,7 +138,7 @@ func (f *periodFinder) observe(steps *stepTracker, op operation, r *activity.Rec
 }
 
 func (f *periodFinder) forget() {
-	f.tokens, f.offsets, f.marks, f.searchedLen = nil, nil, nil, 0
+	f.tokens, f.offsets, f.marks, f.searchedLen, f.hasOptimizer = nil, nil, nil, 0, false
 }
 
 // occasion is why a search is made.
@@ -154,14 +157,14 @@ func (f *periodFinder) search(steps *stepTracker, why occasion) {
 	}
 	quarter := (3*f.marks[0].tally.Times.Busy() + f.marks[len(f.marks)-1].tally.Times.Busy()) / 4
 	quarterMark := sort.Search(len(f.marks), func(i int) bool { return f.marks[i].tally.Times.Busy() >= quarter })
-	h := history{tokens: f.tokens, describe: steps.describe, startOf: func(i int) int64 { moment, _ := f.at(i); return moment }}
+	h := history{tokens: f.tokens, describe: steps.describe, startOf: func(i int32) int64 { moment, _ := f.at(i); return moment }}
 	p := h.findPeriod(f.marks[quarterMark].position)
 	if p == nil || p.insideStep && why != historyFull {
 		return
 	}
 	if !p.byOptimizer && why == timePassed {
 		begun, _ := f.at(p.onsets[0])
-		if now, _ := f.at(len(f.tokens) - 1); f.soughtOptimizer || now-begun < optimizerWait {
+		if now, _ := f.at(int32(len(f.tokens) - 1)); f.soughtOptimizer || now-begun < optimizerWait {
 			return
 		}
 	}
@@ -169,7 +172,7 @@ func (f *periodFinder) search(steps *stepTracker, why occasion) {
 	for _, position := range p.onsets {
 		steps.boundary(f.at(position))
 	}
-	for f.sinceAnchor = 0; f.tokens[len(f.tokens)-1-f.sinceAnchor] != p.anchor; {
+	for f.sinceAnchor = 0; f.tokens[len(f.tokens)-1-int(f.sinceAnchor)] != p.anchor; {
 		f.sinceAnchor++
 	}
 	p.onsets = nil
@@ -179,8 +182,8 @@ func (f *periodFinder) search(steps *stepTracker, why occasion) {
 }
 
 // at returns the start of a token in the history, and the tally shortly before it.
-func (f *periodFinder) at(position int) (int64, *Tally) {
-	m := &f.marks[sort.Search(len(f.marks), func(i int) bool { return f.marks[i].position > position })-1]
+func (f *periodFinder) at(position int32) (int64, *Tally) {
+	m := &f.marks[sort.Search(len(f.marks), func(i int) bool { return f.marks[i].position > int(position) })-1]
 	return m.moment + int64(f.offsets[position]), &m.tally
 }
 

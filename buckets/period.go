@@ -18,11 +18,11 @@ const (
 type period struct {
 	anchor token
 	// quiet is how many operations must pass without the anchor for its next run to be an onset.
-	quiet int
+	quiet int32
 	// length is the usual number of operations from one onset to the next.
-	length int
+	length int32
 	// onsets are positions in the history.
-	onsets      []int
+	onsets      []int32
 	byOptimizer bool
 	// insideStep says that an optimizer has run, too seldom for a rhythm: this is a loop of layers or micro-batches.
 	insideStep bool
@@ -35,8 +35,8 @@ type period struct {
 type history struct {
 	tokens []token
 	// positions is, for each token, where it stands.
-	positions [][]int
-	startOf   func(position int) int64
+	positions [][]int32
+	startOf   func(position int32) int64
 	describe  func(token) tokenInfo
 }
 
@@ -67,7 +67,7 @@ func (h *history) periodFrom(judgedFrom int) *period {
 	var allNs float64
 	optimizes := false
 	for t, positions := range h.positions {
-		recentFrom, _ := slices.BinarySearch(positions, judgedFrom)
+		recentFrom, _ := slices.BinarySearch(positions, int32(judgedFrom))
 		recent := positions[recentFrom:]
 		if len(recent) == 0 {
 			continue
@@ -109,24 +109,24 @@ func groupByLength(rhythms []*period) (groups [][]*period) {
 }
 
 // positionsByToken returns, indexed by token, where each stands in the history.
-func positionsByToken(tokens []token) [][]int {
+func positionsByToken(tokens []token) [][]int32 {
 	counts := make([]int, slices.Max(tokens)+1)
 	for _, t := range tokens {
 		counts[t]++
 	}
-	positions, room := make([][]int, len(counts)), make([]int, len(tokens))
+	positions, room := make([][]int32, len(counts)), make([]int32, len(tokens))
 	for t, n := range counts {
 		positions[t], room = room[:0:n], room[n:]
 	}
 	for i, t := range tokens {
-		positions[t] = append(positions[t], i)
+		positions[t] = append(positions[t], int32(i))
 	}
 	return positions
 }
 
 // rhythmOf returns the rhythm of a token, if its positions from recentFrom on are regular and cover at least half of
 // the judged operations.
-func rhythmOf(positions []int, recentFrom, judged int) *period {
+func rhythmOf(positions []int32, recentFrom, judged int) *period {
 	recent := positions[recentFrom:]
 	if len(recent) <= minPeriods {
 		return nil
@@ -135,10 +135,11 @@ func rhythmOf(positions []int, recentFrom, judged int) *period {
 	gaps := differences(recent)
 	slices.Sort(gaps)
 	p := &period{}
-	for i, covered := 0, 0; 2*covered < recent[len(recent)-1]-recent[0]; i++ {
+	for i, covered := 0, int32(0); 2*covered < recent[len(recent)-1]-recent[0]; i++ {
 		covered += gaps[i]
 		p.quiet = gaps[i] / 2
 	}
+	p.onsets = make([]int32, 0, min(len(positions), 1+int((positions[len(positions)-1]-positions[0])/(p.quiet+1))))
 	for i, position := range positions {
 		if i == 0 || position-positions[i-1] > p.quiet {
 			p.onsets = append(p.onsets, position)
@@ -151,7 +152,7 @@ func rhythmOf(positions []int, recentFrom, judged int) *period {
 	}
 	slices.Sort(lengths)
 	p.length = lengths[len(lengths)/2]
-	regular, exact, covered := 0, 0, 0
+	regular, exact, covered := 0, 0, int32(0)
 	for _, length := range lengths {
 		if near(length, p.length) {
 			regular++
@@ -161,7 +162,7 @@ func rhythmOf(positions []int, recentFrom, judged int) *period {
 			exact++
 		}
 	}
-	if regular < minPeriods || 4*regular < 3*len(lengths) || 2*covered < judged {
+	if regular < minPeriods || 4*regular < 3*len(lengths) || 2*int(covered) < judged {
 		return nil
 	}
 	// A few lengths are often near each other by chance, but seldom equal.
@@ -171,15 +172,15 @@ func rhythmOf(positions []int, recentFrom, judged int) *period {
 	return p
 }
 
-func differences(values []int) []int {
-	var result []int
-	for i := 1; i < len(values); i++ {
-		result = append(result, values[i]-values[i-1])
+func differences(values []int32) []int32 {
+	result := make([]int32, max(0, len(values)-1))
+	for i := range result {
+		result[i] = values[i+1] - values[i]
 	}
 	return result
 }
 
-func near(a, b int) bool { return 10*max(a-b, b-a) <= b+5 }
+func near(a, b int32) bool { return 10*max(a-b, b-a) <= b+5 }
 
 // slightness is 0 for a rhythm of real work, and 1 for one that may be occasional logging.
 func slightness(group []*period, allNs float64) int {
@@ -235,7 +236,7 @@ func (h *history) bearsOut(p *period) bool {
 		for _, n := range balance {
 			unmatched += max(n, -n)
 		}
-		if 3*unmatched <= onsets[i+1]-onsets[i-1] {
+		if 3*unmatched <= int(onsets[i+1]-onsets[i-1]) {
 			alike++
 		}
 	}

@@ -116,6 +116,9 @@ type Tally struct {
 	Readbacks Total
 	// Pageable is the copies to or from host memory that is not pinned.
 	Pageable Total
+	// AroundPageable is the part of Times.Idle that those copies caused: the wait while the driver staged one, and the
+	// gap after it, when the host had been blocked and had queued nothing.
+	AroundPageable [NumCauses]int64
 	// Allocations is the process's calls that allocate or free memory, and the host time that they took.
 	Allocations Total
 }
@@ -165,6 +168,7 @@ func (t *Tally) addSpan(from, to *Tally) {
 	t.Times.Sub(&from.Times)
 	for i := range t.Gaps {
 		t.Gaps[i] += to.Gaps[i] - from.Gaps[i]
+		t.AroundPageable[i] += to.AroundPageable[i] - from.AroundPageable[i]
 	}
 	t.BeforeUpload.Add(to.BeforeUpload.minus(from.BeforeUpload))
 	t.Readbacks.Add(to.Readbacks.minus(from.Readbacks))

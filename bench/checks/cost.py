@@ -108,14 +108,14 @@ def _measure(trial: Trial, command: list[str], steps: int, rounds: int, *modes: 
 def launch(trial: Trial) -> None:
     """The cost of one launch."""
     steps = 4000
-    times, _ = _measure(trial, [tools.launch(), "timed"], steps, 120, "auto")
+    times, _ = _measure(trial, [tools.launch(), "timed"], steps, 300, "auto")
     extra, spread = _extra(times, "auto", "bare", steps * 1000)
     trial.at_most("a launch, over bare", extra, 0.15, " us", spread)
 
 
 def gpt(trial: Trial) -> None:
     """The cost on training that is bound by the GPU."""
-    times, _ = _measure(trial, python("loops.timed", name="gpt"), 4, 36, "auto")
+    times, _ = _measure(trial, python("loops.timed", name="gpt", lead=2), 5, 36, "auto")
     extra, spread = _extra(times, "auto", "none", _percent(times))
     trial.at_most("slowdown", extra, 1, "%", spread)
 

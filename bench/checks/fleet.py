@@ -346,7 +346,9 @@ def devices(trial: Trial) -> None:
         _agree(trial, twin.field, ours, _median([row[twin.field] for row in theirs]), twin.slack)
     # In some containers the driver reports pids of another namespace, and then neither knows.
     own = _median([row["used_memory"] for row in processes if row["pid"] == worker.pid])
-    ours = _median([pages[-1].total("gpuspan_process_gpu_memory_usage_bytes", gpu=gpu)], MIB)
+    # Processes that the agent does not trace are listed too, by pid.
+    memory = pages[-1].series("gpuspan_process_gpu_memory_usage_bytes", gpu=gpu)
+    ours = _median([value for labels, value in memory if "pid" not in labels], MIB)
     _agree(trial, f"MiB of process {worker.pid}", ours, own, 4)
     _plausible(trial, gpu, pages, copies)
     trial.note("ms for a scrape that reads the GPU", waits)

@@ -11,6 +11,8 @@ from harness.worker import Json
 GPU_CATEGORIES = {"kernel", "gpu_memcpy", "gpu_memset", "gpu_user_annotation"}
 # torch.profiler's notes on itself, such as its requests for buffers.
 OWN_CATEGORIES = {"overhead", "Trace"}
+# PyTorch's allocator makes these for a new segment, and the timed loops before a session leave it in varying states.
+ALLOCATOR_CALLS = {"cudaMalloc", "cudaFree", "cudaStreamIsCapturing"}
 
 
 def _replays(trial: Trial, entry: Json) -> int:
@@ -73,6 +75,7 @@ def _events(session: Json, *, on_gpu: bool) -> dict[str, int]:
         for category, counts in session["counts"].items()
         if (category in GPU_CATEGORIES) == on_gpu and category not in OWN_CATEGORIES
         for name, count in counts.items()
+        if name not in ALLOCATOR_CALLS
     }
 
 

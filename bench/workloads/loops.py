@@ -37,12 +37,21 @@ def fixed(name: str, steps: int, trace: str = "") -> Truth:
     return {"steps": steps}
 
 
-def timed(name: str) -> Truth:
-    """Times as many steps of one of LOOPS as each line of stdin asks for."""
+def timed(name: str, lead: int = 0) -> Truth:
+    """Times as many steps of one of LOOPS as each line of stdin asks for.
+
+    With a lead, that many steps are queued first and the GPU does the timing, as in the middle of a long run.
+    """
     cuda.start()
     step = LOOPS[name]()
     for line in sys.stdin:
         steps = int(line)
+        if lead:
+            cuda.repeat(step, lead)
+            first = cuda.mark()
+            cuda.repeat(step, steps)
+            say({"ns": cuda.between(first, cuda.mark())})
+            continue
         cuda.run(step, steps // 10)  # The process has been asleep, and another has had the GPU.
         begin = time.perf_counter_ns()
         cuda.run(step, steps)

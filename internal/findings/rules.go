@@ -22,7 +22,7 @@ type rule struct {
 }
 
 func idle(cause buckets.Cause) func(*evidence) int64 {
-	return func(e *evidence) int64 { return e.Times.Idle[cause] }
+	return func(e *evidence) int64 { return e.Times.Idle[cause] - e.AroundPageable[cause] }
 }
 
 var rules = []rule{
@@ -31,7 +31,7 @@ var rules = []rule{
 	{kind: "host_busy", minShare: 0.05, stake: idle(buckets.HostBusy), say: sayHostBusy},
 	{
 		kind: "sync", minShare: 0.05,
-		stake: func(e *evidence) int64 { return e.Times.Idle[buckets.AfterSync] + exposedReadbacks(e) },
+		stake: func(e *evidence) int64 { return idle(buckets.AfterSync)(e) + exposedReadbacks(e) },
 		say: func(e *evidence, share string) string {
 			return fmt.Sprintf("%s of the time the GPU has run dry because the host waited for it, as .item() and "+
 				"synchronize() do, in %s.", share, e.gaps(buckets.AfterSync))
@@ -52,7 +52,7 @@ var rules = []rule{
 		},
 	},
 	{
-		kind: "pageable_copies", minShare: 0.03, stake: exposedPageable,
+		kind: "pageable_copies", minShare: 0.03, stake: pageable,
 		say: func(e *evidence, share string) string {
 			copies := e.Pageable
 			return fmt.Sprintf("%s of the time goes to copies of host memory that is not pinned (%s, of about %s each).",
@@ -145,6 +145,18 @@ func sayHostBusy(e *evidence, share string) string {
 	default:
 		return sentence + "."
 	}
+}
+
+func pageable(e *evidence) int64 {
+	// The gap before a copy can be in a step that the copy is not.
+	if e.Pageable.Count == 0 {
+		return 0
+	}
+	ns := exposedPageable(e)
+	for _, idle := range e.AroundPageable {
+		ns += idle
+	}
+	return ns
 }
 
 func exposedPageable(e *evidence) int64 { return min(e.Pageable.Ns, e.Times.State[buckets.Memory]) }

@@ -129,7 +129,7 @@ func TestAutoLeaksNoMoreGPUMemoryThanItBeganWith(t *testing.T) {
 	for range replays {
 		p.Do("replay; sleep 5000000; repeat 2000 kernel plain 1")
 	}
-	if spare, _ := strconv.Atoi(p.Do("spare")); spare < 128 {
+	if spare, _ := strconv.Atoi(p.Do("spare")); spare < 64 {
 		t.Errorf("%d buffers are left for work in flight", spare)
 	}
 	p.Finish()

@@ -398,13 +398,13 @@ func TestGPUThatNeverIdlesDeliversPromptly(t *testing.T) {
 }
 
 // A buffer that was lent while work was fast cannot be taken back until it is full.
-func TestGPUThatSlowsDownIsAtMost256LaunchesLate(t *testing.T) {
+func TestGPUThatSlowsDownIsAtMost512LaunchesLate(t *testing.T) {
 	t.Parallel()
 	p, s := newest.start(t)
 	p.Do("init; repeat 300 sleep 500000; repeat 100 kernel fast 1000")
 	p.Do("repeat 256 kernel slower 5000000")
-	p.Do("repeat 700 kernel slow 10000000")
-	if tr := s.has(256, "slower"); tr.kernels()["slow"] == 700 || len(tr.gaps()) > 0 {
+	p.Do("repeat 1400 kernel slow 5000000")
+	if tr := s.has(256, "slower"); tr.kernels()["slow"] == 1400 || len(tr.gaps()) > 0 {
 		t.Errorf("kernels %v, gaps %v", tr.kernels(), tr.gaps())
 	}
 }

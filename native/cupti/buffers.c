@@ -3,15 +3,15 @@
 #include <pthread.h>
 #include <stdalign.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "cupti/vendor.h"
 #include "shared/hash.h"
 #include "shim/life.h"
 
-// Buffers hold from 16 to 512 records, in sizes that double. A change of buffer costs the launching thread 7 µs, and a
-// large one that is out when work suddenly slows down holds back the news of 256 launches.
-enum { FEWEST_RECORDS = 16, SIZES = 6, RECORD_BYTES = 256, HASH_BITS = 12 };
+// Buffers hold from 16 to 1,024 records, in sizes that double. A change of buffer costs the launching thread 7 to 20 µs,
+// and a large one that is out when work suddenly slows down holds back the news of 512 launches. CUPTI clears each
+// buffer on that thread, so they are no larger than a kernel and its launch need on average.
+enum { FEWEST_RECORDS = 16, SIZES = 7, RECORD_BYTES = 128, SLACK_BYTES = 2048, HASH_BITS = 12 };
 // With this much out, as when many threads each hold a buffer, new ones are of the smallest size.
 enum { GENEROUS_BYTES = 12 << 20, MOST_BYTES = 64 << 20, SPARE_BYTES = 4 << 20 };
 
@@ -20,7 +20,6 @@ struct buffer {
   struct buffer *next, **link_here, *same_hash;
   int64_t lent;
   int size;
-  // Zeroed when lent, since another client may have told CUPTI to expect that.
   alignas(16) uint8_t bytes[];
 };
 
@@ -28,17 +27,18 @@ struct buffer {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct buffer *out, **out_end = &out, *by_address[1 << HASH_BITS], *spares[SIZES];
 static size_t out_bytes, spare_bytes;
-// Records that came back since the last flush, and a fading maximum of that.
+// Records that came back since the last flush, and a running mean of that.
 static size_t returned, usual_returned;
 
 static size_t records_in(int size) { return (size_t)FEWEST_RECORDS << size; }
-static size_t bytes_in(int size) { return records_in(size) * RECORD_BYTES; }
+static size_t bytes_in(int size) { return records_in(size) * RECORD_BYTES + SLACK_BYTES; }
 
-// Returns the largest size that fills in half a flush interval.
+// Returns the largest size that fills in three flush intervals. A sudden rush counts at once, but for less: the return
+// of one large buffer must not call for another.
 static int fitting_size(void) {
-  size_t rate = returned > usual_returned ? returned : usual_returned;
+  size_t most = returned / 2 > 3 * usual_returned ? returned / 2 : 3 * usual_returned;
   int size = 0;
-  while (out_bytes < GENEROUS_BYTES && size + 1 < SIZES && 2 * records_in(size + 1) <= rate) size++;
+  while (out_bytes < GENEROUS_BYTES && size + 1 < SIZES && records_in(size + 1) <= most) size++;
   return size;
 }
 
@@ -64,7 +64,7 @@ void buffers_lend(uint8_t **bytes, size_t *capacity, size_t *max_records) {
     spare_bytes -= bytes_in(size);
   } else if (!refuse) {
     pthread_mutex_unlock(&lock);
-    buffer = calloc(1, sizeof *buffer + bytes_in(size));
+    buffer = malloc(sizeof *buffer + bytes_in(size));
     pthread_mutex_lock(&lock);
   }
   if (buffer) {
@@ -87,8 +87,7 @@ bool buffers_are_ours(const uint8_t *bytes) {
   return found;
 }
 
-void buffers_take_back(uint8_t *bytes, size_t used_bytes, size_t records) {
-  memset(bytes, 0, used_bytes);
+void buffers_take_back(uint8_t *bytes, size_t records) {
   pthread_mutex_lock(&lock);
   struct buffer **link = link_to(bytes), *buffer = *link;
   *link = buffer->same_hash;
@@ -116,7 +115,8 @@ int64_t buffers_oldest(void) {
 void buffers_follow_rate(void) {
   struct buffer *unwanted[SIZES] = {0};
   pthread_mutex_lock(&lock);
-  usual_returned = returned > usual_returned / 2 ? returned : usual_returned / 2;
+  usual_returned = (3 * usual_returned + returned) / 4;
+  if (usual_returned > records_in(SIZES - 1)) usual_returned = records_in(SIZES - 1);
   returned = 0;
   // Spares of other sizes would keep those of the size in use from being kept.
   for (int size = 0; size < SIZES && spare_bytes >= SPARE_BYTES; size++) {

@@ -15,7 +15,7 @@ abi_request_buffer buffers_lend;
 bool buffers_are_ours(const uint8_t *buffer);
 
 // Takes back one of ours, after its records have reached the ring.
-void buffers_take_back(uint8_t *buffer, size_t used_bytes, size_t records);
+void buffers_take_back(uint8_t *buffer, size_t records);
 
 // Returns the wall time when the oldest buffer still out was lent, or INT64_MAX.
 int64_t buffers_oldest(void);

@@ -12,10 +12,10 @@
 
 // Sampling starts above this many graph kernels a second, and stops after some busy seconds below half of it.
 enum { KERNELS_PER_SECOND = 10000, CALM_SECONDS = 5 };
-// A window stays open for a few replays of each graph, since the last is spoilt. The spacing counts only time in which
-// replays run, and doubles so often as the pool is spent that the pool lasts for months.
-enum { REPLAYS_PER_WINDOW = 4, DOUBLINGS = 20 };
-#define FIRST_SPACING SECOND
+// A window stays open for a few replays of each graph, since the last is spoilt. The spacing counts only the GPU's time
+// in graphs, and doubles so often as the pool is spent that the pool lasts for months.
+enum { REPLAYS_PER_WINDOW = 4, DOUBLINGS = 18 };
+#define FIRST_SPACING (2 * SECOND)
 #define LONGEST_WINDOW (500 * MILLISECOND)
 // A graph that we have not looked into brings the next window forward, a few times in a row at most.
 enum { EARLY_WINDOWS = 4, WINDOWS_PER_EARLY_WINDOW = 4, GRAPH_SLOTS = 4096, USUAL_KERNELS = 500 };
@@ -36,6 +36,7 @@ static int instantiating;
 static struct traffic {
   // Kernels of whole replays are counted as at their graph's latest look.
   uint64_t kernels, replays, graphs;
+  int64_t busy;
   bool unknown_graph;
 } traffic;
 static struct {
@@ -112,6 +113,7 @@ void graphs_note(const struct gpuspan_record *record) {
   look->seen_at = flushes;
   if (record->kind == GPUSPAN_REPLAY) {
     traffic.replays++;
+    traffic.busy += record->end - record->start;
     traffic.kernels += look->id == record->graph ? look->kernels : USUAL_KERNELS;
     traffic.unknown_graph |= look->id != record->graph;
     return;
@@ -156,11 +158,9 @@ void graphs_follow_rate(int64_t now) {
   int64_t elapsed = now - last_flush;
   last_flush = now;
 
-  if (seen.replays) {
-    active_graphs = seen.graphs;
-  } else if (sampling) {
-    next_window += elapsed;
-  }
+  if (seen.replays) active_graphs = seen.graphs;
+  // Records come in lumps, so one flush may take back what the last few put off.
+  if (sampling && !(window_every && seen.replays)) next_window += elapsed - earlier(seen.busy, SECOND);
   if (seen.unknown_graph && early_credit >= WINDOWS_PER_EARLY_WINDOW && !window_end) {
     early_credit -= WINDOWS_PER_EARLY_WINDOW;
     next_window = now;

@@ -2,7 +2,7 @@
 
 #include "cupti/vendor.h"
 
-enum { SLOT_BYTES = 32, IN_FLIGHT = 128, PLAIN_LIMIT = 1024, LEAKING_LIMIT = 4096 };
+enum { SLOT_BYTES = 32, IN_FLIGHT = 64, PLAIN_LIMIT = 1024, LEAKING_LIMIT = 4096 };
 
 static uint64_t slots_used, first_unspent;
 static _Atomic uint64_t spent;
@@ -12,7 +12,7 @@ static void set(int attribute, size_t value) { cuptiActivitySetAttribute(attribu
 void pool_configure(bool leaks) {
   set(ABI_ATTR_DEVICE_BUFFER_SIZE, POOL_SLOTS_PER_BUFFER * SLOT_BYTES);
   set(ABI_ATTR_DEVICE_BUFFER_POOL_LIMIT, leaks ? LEAKING_LIMIT : PLAIN_LIMIT);
-  // Servers fill the GPU, so there may be no room later.
+  // Servers fill the GPU, so there may be no room later. Each buffer also takes its size in host memory.
   set(ABI_ATTR_DEVICE_BUFFER_PRE_ALLOCATE_VALUE, IN_FLIGHT + (leaks ? POOL_FOR_EXACT_TRACING + POOL_FOR_WINDOWS : 0));
 }
 

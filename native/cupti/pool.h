@@ -12,7 +12,7 @@ enum {
   POOL_SLOTS_PER_BUFFER = 2000,
   // What may be spent on tracing graphs kernel by kernel all the time, and then on windows.
   POOL_FOR_EXACT_TRACING = 128,
-  POOL_FOR_WINDOWS = 256,
+  POOL_FOR_WINDOWS = 176,
   // Other profilers, and graphs that can no longer be switched, spend on. Here we stop tracing, well short of the limit.
   POOL_LAST_BUFFER = 3072,
 };

@@ -102,7 +102,7 @@ void records_receive(void *context, uint32_t stream, uint8_t *buffer, size_t siz
   }
   if (progress && !forced_at) awaiting_progress = false;
   ring_unlock();
-  buffers_take_back(buffer, valid_size, count);
+  buffers_take_back(buffer, count);
 }
 
 void records_force_flush(int64_t overdue) {

@@ -41,6 +41,8 @@ static bool rival_is_active(void) { return front->rival->calls > 0 || front->riv
 // A replay traced kernel by kernel leaves its graph slower for good, so GRAPH_TRACE is on first and off last.
 static int start_tracing(void) {
   pool_configure(graphs_may_switch());
+  // The other client may have told CUPTI that buffers come cleared.
+  cuptiActivitySetAttribute(ABI_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, &(size_t){1}, &(uint8_t){0});
   int status = cuptiActivityRegisterCallbacks(buffers_lend, records_receive);
   if (status == ABI_SUCCESS) graphs_trace(true);
   for (size_t i = 0; i < COUNT(work_kinds) && status == ABI_SUCCESS; i++) status = cuptiActivityEnable(work_kinds[i]);
