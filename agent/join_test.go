@@ -25,7 +25,7 @@ func (n *node) run(flags ...string) *joiner {
 	sink := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { j.requests.Add(1) }))
 	n.t.Cleanup(sink.Close)
 	args := append([]string{n.program, "run", "--json=run.json", "--record=run.gpuspan"}, flags...)
-	env := []string{"OTEL_EXPORTER_OTLP_ENDPOINT=" + sink.URL, "GPUSPAN_JOB=joined", "SLURM_JOB_ID=7", "RANK=2"}
+	env := []string{"OTEL_EXPORTER_OTLP_ENDPOINT=" + sink.URL, "GPUSPAN_NO_JOIN=false", "GPUSPAN_JOB=joined", "SLURM_JOB_ID=7", "RANK=2"}
 	j.Process = standin.Start(n.t, n.command(me, env, append(args, n.path("workload"))...))
 	j.Do("init")
 	return j

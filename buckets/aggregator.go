@@ -115,8 +115,7 @@ func (a *Aggregator) addWork(r *activity.Record) {
 }
 
 func (a *Aggregator) watermark(complete, sent int64) {
-	// Staying one long gap behind means that any gap cut by the seal either ends in known work or is long.
-	until := complete - longGap
+	until := complete
 	if behindWork := a.latestWork - overdueMargin; sent-complete > overdueWatermark && behindWork > until {
 		a.gaps.add(gap{complete, behindWork, activity.InFlight})
 		until = behindWork
@@ -172,7 +171,7 @@ func (a *Aggregator) finish() {
 func (a *Aggregator) Snapshot() *Snapshot {
 	s := &Snapshot{
 		Process: a.process, Ended: a.ended, Sealed: a.sealed,
-		Away: a.absence.end > a.sealed, AwayFor: a.absence.reason,
+		Away: a.absence.end >= max(a.sealed, 1), AwayFor: a.absence.reason,
 		Lost: a.lost, Late: a.late, Calls: a.host.calls, Ranges: a.host.ranges.snapshot(),
 	}
 	for _, d := range a.used {

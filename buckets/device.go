@@ -181,6 +181,10 @@ func (d *device) addLate(r *activity.Record) {
 	}
 }
 
+// openGapGrace is how long a gap that no work has ended yet stays unsealed. The work that ends it also explains it. And
+// a copy of pageable memory is reported only when its call returns, so the watermark does not wait for one.
+const openGapGrace = int64(2 * time.Second)
+
 // seal moves the timeline to the sealed moment, after all work that started before it has been swept.
 func (d *device) seal(moment int64) {
 	d.pending.compact()
@@ -190,10 +194,7 @@ func (d *device) seal(moment int64) {
 	if !d.started || moment < d.cursor {
 		return
 	}
-	// A gap that waiting work ends is left until that work is swept, since its launch explains the gap.
-	if waiting := d.pending.waiting(); len(waiting) > 0 && waiting[0].Start-moment < int64(time.Second) {
-		moment = max(d.cursor, min(moment, d.last))
-	}
+	moment = max(d.cursor, min(moment, max(d.last, moment-openGapGrace)))
 	d.advance(moment, HostBusy)
 	d.graphs.settle(moment, d.tally.Times.State[InGraph], false)
 }

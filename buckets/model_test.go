@@ -157,7 +157,7 @@ func TestLateWorkCountsInKernelsButNotInSealedStates(t *testing.T) {
 		random := rand.New(rand.NewPCG(seed, 1))
 		j := newJob()
 		j.kernel(gemm, ms)
-		j.host += sec
+		j.host += 3 * sec
 		j.watermark()
 		a := buckets.New(buckets.Config{})
 		a.Add(j.batch(false))
@@ -173,10 +173,23 @@ func TestLateWorkCountsInKernelsButNotInSealedStates(t *testing.T) {
 	}
 }
 
+func TestACopyThatIsReportedWhenItEndsIsNotIdle(t *testing.T) {
+	j := newJob()
+	j.kernel(gemm, ms)
+	start := j.gpu
+	for j.host = start; j.host < start+sec; j.host += 100 * ms {
+		j.watermark()
+	}
+	j.records = append(j.records, activity.Record{Kind: activity.Copy, Flags: activity.Pageable, Start: start, End: j.host})
+	if s := j.snapshot(buckets.Config{}, true); s.Late != 0 || s.Devices[0].Active.State[buckets.Memory] != sec {
+		t.Errorf("%d late, in %+v", s.Late, s.Devices[0].Active)
+	}
+}
+
 func TestQuietTimeCountsLiveButNotInReports(t *testing.T) {
 	j := newJob()
 	j.kernel(gemm, ms)
-	j.host = j.gpu + sec + ms
+	j.host = j.gpu + 3*sec
 	j.watermark()
 	d := j.snapshot(buckets.Config{}, false).Devices[0]
 	if d.Times.Idle[buckets.HostBusy] != sec || d.Active.Wall() != ms {

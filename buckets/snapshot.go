@@ -7,7 +7,7 @@ import "github.com/gpuspan/gpuspan/activity"
 type Snapshot struct {
 	Process *activity.Process
 	Ended   bool
-	// Sealed is the moment up to which time has been split into states.
+	// Sealed is the moment up to which time has been split into states. A device that has gone quiet is up to 2 s behind.
 	Sealed int64
 	// Away says that the process is not being traced at present, because of AwayFor. It can go back to false.
 	Away    bool

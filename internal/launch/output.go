@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gpuspan/gpuspan/activity"
+	"github.com/gpuspan/gpuspan/internal/identity"
 	"golang.org/x/sys/unix"
 )
 
@@ -24,17 +26,14 @@ type Task struct {
 
 // ThisTask reads what torchrun, Slurm and MPI launchers tell their tasks.
 func ThisTask() Task {
-	first := func(variables ...string) string {
-		for _, variable := range variables {
-			// torchrun's default run id is "none".
-			if value := os.Getenv(variable); value != "" && value != "none" {
-				return value
-			}
-		}
-		return ""
-	}
 	host, _ := os.Hostname()
-	t := Task{Host: host, Job: cmp.Or(first("GPUSPAN_JOB", "SLURM_JOB_ID", "RAY_JOB_ID", "TORCHELASTIC_RUN_ID"), "local"), PID: strconv.Itoa(os.Getpid())}
+	variables, process := identity.Variables{}, activity.Process{Host: host}
+	for _, entry := range os.Environ() {
+		name, value, _ := strings.Cut(entry, "=")
+		variables[name] = value
+	}
+	variables.Describe(&process)
+	t := Task{Host: host, Job: cmp.Or(process.Job, "local"), PID: strconv.Itoa(os.Getpid())}
 	// Each launcher's rank goes with its own size: a torchrun of one process can run in each of many Slurm tasks.
 	// SLURM_NTASKS would not do, as it is also set in a batch script, which runs once.
 	for _, launcher := range [][2]string{

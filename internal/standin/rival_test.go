@@ -106,3 +106,13 @@ func TestHandoverWhileAnotherThreadLaunches(t *testing.T) {
 		equal(t, "gaps", s.ended(0).gaps(), counts{"other_profiler": 0})
 	}
 }
+
+// The stand-in aborts when tracing is changed in the middle of a launch.
+func TestAnotherProfilerChangesNothingDuringAGraphLaunch(t *testing.T) {
+	t.Parallel()
+	p, _ := newest.start(t)
+	p.Do("load %s; init; ask rival start", standin.Rival(t, newest.version))
+	p.Do("threads 4 repeat 300 capture 200 10; build; ask rival stop; replay; ask rival start; sync")
+	p.Do("ask rival stop; ask rival collect")
+	p.Finish()
+}

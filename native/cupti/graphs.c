@@ -13,7 +13,7 @@
 // Sampling starts above this many graph kernels a second, and stops after some busy seconds below half of it.
 enum { KERNELS_PER_SECOND = 10000, CALM_SECONDS = 5 };
 // A window stays open for a few replays of each graph, since the last is spoilt. The spacing counts only the GPU's time
-// in graphs, and doubles so often as the pool is spent that the pool lasts for months.
+// in graphs, and doubles so often as the pool is spent that the pool lasts for weeks.
 enum { REPLAYS_PER_WINDOW = 4, DOUBLINGS = 18 };
 #define FIRST_SPACING (2 * SECOND)
 #define LONGEST_WINDOW (500 * MILLISECOND)

@@ -46,7 +46,7 @@ uint64_t graph_launches(void);
 // rival.c
 
 extern struct rival rival;
-hook_function rival_call, rival_register_buffers, rival_register_clock, rival_set_thread_ids, rival_finalize;
+hook_function rival_call, rival_flush, rival_register_buffers, rival_register_clock, rival_set_thread_ids, rival_finalize;
 hook_function rival_enable, rival_disable, rival_enable_in_context, rival_disable_in_context;
 
 // locate.c

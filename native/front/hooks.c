@@ -37,7 +37,7 @@ static hook_function get_proc_address, instantiate;
   X(cuptiActivityEnableRuntimeApi, rival_call)                    \
   X(cuptiActivityDisable, rival_disable)                          \
   X(cuptiActivityDisableContext, rival_disable_in_context)        \
-  X(cuptiActivityFlushAll, rival_call)
+  X(cuptiActivityFlushAll, rival_flush)
 
 _Atomic bool driver_escaped;
 
@@ -132,7 +132,7 @@ static int get_proc_address(vendor_function *real, HOOK_PARAMETERS) {
 static int instantiate(vendor_function *real, HOOK_PARAMETERS) {
   const struct shim_services *running = shim;
   if (running) running->before_instantiation();
-  int status = real(HOOK_ARGUMENTS);
+  int status = pass_gate(real, HOOK_ARGUMENTS);
   if (running) running->after_instantiation();
   // A shim that starts later must not take this graph for guarded.
   if (!running && status == ABI_SUCCESS) driver_escaped = true;

@@ -17,7 +17,20 @@ static int leave(int status) {
   return status;
 }
 
+// Makes a call that changes how CUPTI traces, between the workload's graph calls if it can.
+static int change(vendor_function *real, HOOK_PARAMETERS) {
+  bool held = shim && hold_launches(SECOND);
+  int status = real(HOOK_ARGUMENTS);
+  if (held) release_launches();
+  return status;
+}
+
 int rival_call(vendor_function *real, HOOK_PARAMETERS) {
+  enter();
+  return leave(change(real, HOOK_ARGUMENTS));
+}
+
+int rival_flush(vendor_function *real, HOOK_PARAMETERS) {
   enter();
   return leave(real(HOOK_ARGUMENTS));
 }
@@ -28,7 +41,7 @@ static uint64_t kind_bit(uintptr_t kind) { return UINT64_C(1) << ((uint32_t)kind
 static int set_kind(uintptr_t kind, bool on, vendor_function *real, HOOK_PARAMETERS) {
   enter();
   rival.finalized = false;
-  int status = real(HOOK_ARGUMENTS);
+  int status = change(real, HOOK_ARGUMENTS);
   if (on && status == ABI_SUCCESS) rival.kinds |= kind_bit(kind);
   if (!on) rival.kinds &= ~kind_bit(kind);
   return leave(status);
@@ -41,7 +54,7 @@ int rival_disable_in_context(vendor_function *real, HOOK_PARAMETERS) { return se
 
 int rival_register_buffers(vendor_function *real, HOOK_PARAMETERS) {
   enter();
-  int status = real(HOOK_ARGUMENTS);
+  int status = change(real, HOOK_ARGUMENTS);
   if (status == ABI_SUCCESS) {
     rival.request_buffer = (void *)a;
     rival.complete_buffer = (void *)b;
@@ -53,14 +66,14 @@ int rival_register_clock(vendor_function *real, HOOK_PARAMETERS) {
   enter();
   uint64_t (*clock)(void) = (uint64_t(*)(void))a;
   // Each repeated registration makes CUPTI misdate more records, ours among them.
-  int status = shim && clock && clock == rival.clock ? ABI_SUCCESS : real(HOOK_ARGUMENTS);
+  int status = shim && clock && clock == rival.clock ? ABI_SUCCESS : change(real, HOOK_ARGUMENTS);
   if (status == ABI_SUCCESS) rival.clock = clock;
   return leave(status);
 }
 
 int rival_set_thread_ids(vendor_function *real, HOOK_PARAMETERS) {
   enter();
-  int status = real(HOOK_ARGUMENTS);
+  int status = change(real, HOOK_ARGUMENTS);
   if (status == ABI_SUCCESS) rival.system_thread_ids = (uint32_t)a == ABI_THREAD_ID_TYPE_SYSTEM;
   return leave(status);
 }

@@ -163,7 +163,7 @@ int cuptiActivityRegisterCallbacks(request_callback *request, complete_callback 
 static int switch_kind(int kind, bool on) {
   if (kind <= 0 || kind >= KINDS) return INVALID_PARAMETER;
   enter();
-  if (kind == KIND_GRAPH_TRACE && state.driver->graph_launches) fail("GRAPH_TRACE was switched during a graph's launch");
+  if (state.driver->graph_launches) fail("tracing was changed during a graph's launch");
   state.kinds[kind] = on;
   if (kind == KIND_DRIVER) memset(state.calls, on, sizeof state.calls);
   return leave(OK);
