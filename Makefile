@@ -46,6 +46,7 @@ lint: build
 	CGO_ENABLED=0 GOARCH=arm64 go vet ./internal/launch
 	bin/gpuspan build-shims --cc "$(CC) $(STRICT)" build/lint
 	$(CC) $(STRICT) -fsyntax-only bench/launch.c
+	$(CC) $(STRICT) -fsyntax-only $(addprefix -isystem ,$(wildcard $(addsuffix /targets/*/include,$(filter %/cuda-13.2,$(CUDA_HEADERS))))) bench/bare.c
 	$(CC) $(STRICT) -fsyntax-only -std=c11 -D_GNU_SOURCE -DSTANDIN_VERSION=130200 -Inative/standin/include native/standin/*/*.c
 	$(LINTERS)ruff check .
 	$(LINTERS)ruff format --check .

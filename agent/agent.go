@@ -29,7 +29,7 @@ import (
 
 // The values of a Config's zero fields.
 const (
-	DefaultHistory           = 64 << 20
+	DefaultHistory           = 40 << 20
 	DefaultCaptureLimit      = 1 << 30
 	DefaultCaptureSlowFactor = 3
 	DefaultControl           = control.DefaultAddress
@@ -77,7 +77,7 @@ type Config struct {
 	// Control is where gpuspan top and gpuspan capture find the agent: a socket's path, or a group of abstract
 	// sockets such as DefaultControl. Unless it is NoControl, the agent also answers beside its Socket.
 	Control string
-	// History is the most bytes of recent records to keep, for traces and captures. One process gets an eighth.
+	// History is the most bytes of recent records to keep, for traces and captures. One process gets a fifth.
 	History uint64
 	// CaptureDir, if set, gets a recording of each stall, and of steps that take CaptureSlowFactor times as long as
 	// usual. The oldest of those are deleted to keep them within CaptureLimit bytes.

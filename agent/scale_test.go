@@ -37,7 +37,13 @@ const agentCPU = "gpuspan_agent_cpu_time_seconds_total"
 
 // BenchmarkAFullNode has 64 processes send 50,000 records a second each, for 30 s: half kernels, half their launches.
 // The rate that it reports is the one that the machine let them reach.
+// Without an optimizer, the search for steps keeps its history for longest.
 func BenchmarkAFullNode(b *testing.B) {
+	b.Run("training", func(b *testing.B) { fullNode(b, "adam") })
+	b.Run("inference", func(b *testing.B) { fullNode(b, "topk") })
+}
+
+func fullNode(b *testing.B, lastKernel string) {
 	const processes, steps, step, kernelsInStep = 64, 300, 100 * time.Millisecond, 2500
 	for b.Loop() {
 		n := newNode(b)
@@ -50,8 +56,9 @@ func BenchmarkAFullNode(b *testing.B) {
 		began, cpuBefore, mostMiB := time.Now(), n.scrape().sum(agentCPU), 0.0
 		for i := range steps {
 			for _, p := range ranks {
-				p.Send("kernel ncclAllReduce 5000; kernel clip 2000; kernel adam 5000; kernel embedding 2000; "+
-					"repeat %d kernel gemm 9000; kernel layer_norm 2000; kernel softmax 2000; kernel gelu 5000", kernelsInStep/4-1)
+				p.Send("kernel ncclAllReduce 5000; kernel clip 2000; kernel %s 5000; kernel embedding 2000; "+
+					"repeat %d kernel gemm 9000; kernel layer_norm 2000; kernel softmax 2000; kernel gelu 5000",
+					lastKernel, kernelsInStep/4-1)
 			}
 			for _, p := range ranks {
 				p.Line()

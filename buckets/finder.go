@@ -56,9 +56,9 @@ func (d *device) describeToken(t token) tokenInfo {
 
 const (
 	maxTokens = 1 << 17
-	maxMarks  = 1 << 13
+	maxMarks  = 1 << 12
 	// markEvery is how exactly the time of steps found in hindsight is split into states. Their lengths are exact.
-	markEvery   = int64(2 * time.Millisecond)
+	markEvery   = int64(5 * time.Millisecond)
 	searchEvery = int64(time.Second)
 	// A period with no optimizer in it may be one micro-batch of a step, so it is accepted only after this long.
 	optimizerWait = int64(10 * time.Second)

@@ -16,7 +16,7 @@ const (
 	promptStart = int64(25 * time.Microsecond)
 
 	// keptLaunches is several times the depth of a driver's launch queue.
-	keptLaunches = 8192
+	keptLaunches = 4096
 	hostSlice    = keptLaunches / 4
 )
 

@@ -14,12 +14,12 @@ import (
 const (
 	blockSize = 32 << 10
 	// shares is how many processes it takes to fill a budget.
-	shares = 8
+	shares = 5
 	// MinBudget is the least that a Store uses.
 	MinBudget = 4 * shares * blockSize
 )
 
-// Store shares a budget between logs. A log holds at most an eighth of it. When it is all taken, the log that holds
+// Store shares a budget between logs. A log holds at most a fifth of it. When it is all taken, the log that holds
 // the most gives up its oldest records, so that a busy process does not push out a quiet or stalled one.
 // A Store and its logs are safe for concurrent use.
 type Store struct {

@@ -61,7 +61,8 @@ func recordsOf(w *Window, kind activity.Kind) (records []activity.Record) {
 }
 
 func TestBusyProcessesShareTheBudgetAndSpareAQuietOne(t *testing.T) {
-	s := newStore(t, 2*MinBudget)
+	const budget = 64 * blockSize
+	s := newStore(t, budget)
 	quiet, busy := s.Open(nil), make([]*Log, 20)
 	quiet.Add(kernels(0, 100))
 	for turn := range int64(50) {
@@ -82,7 +83,7 @@ func TestBusyProcessesShareTheBudgetAndSpareAQuietOne(t *testing.T) {
 		}
 		l.Close()
 	}
-	if quiet.Close(); len(s.free)*blockSize != 2*MinBudget {
+	if quiet.Close(); len(s.free)*blockSize != budget {
 		t.Errorf("%d blocks are free in the end", len(s.free))
 	}
 }
