@@ -3,7 +3,6 @@ package buckets
 import (
 	"cmp"
 	"slices"
-	"sync"
 	"time"
 )
 
@@ -41,14 +40,9 @@ type history struct {
 	describe  func(token) tokenInfo
 }
 
-// searching lets one search run at a time. Each takes milliseconds and megabytes, and a job's ranks all search at once.
-var searching sync.Mutex
-
 // findPeriod returns the loop that the history ends in, or nil. Start-up work is at the front, so the first quarter is
 // not judged, by GPU time (which ends at busyQuarter) or else by count.
 func (h *history) findPeriod(busyQuarter int) *period {
-	searching.Lock()
-	defer searching.Unlock()
 	h.positions = positionsByToken(h.tokens)
 	for _, from := range []int{busyQuarter, len(h.tokens) / 4} {
 		if p := h.periodFrom(from); p != nil {
