@@ -2,7 +2,6 @@ package buckets
 
 import (
 	"fmt"
-	"sort"
 	"time"
 
 	"github.com/gpuspan/gpuspan/activity"
@@ -55,10 +54,8 @@ func (d *device) describeToken(t token) tokenInfo {
 }
 
 const (
-	maxTokens = 1 << 17
-	maxMarks  = 1 << 12
-	// markEvery is how exactly the time of steps found in hindsight is split into states. Their lengths are exact.
-	markEvery   = int64(5 * time.Millisecond)
+	maxTokens   = 1 << 17
+	maxMarks    = 1 << 12
 	searchEvery = int64(time.Second)
 	// A period with no optimizer in it may be one micro-batch of a step, so it is accepted only after this long.
 	optimizerWait = int64(10 * time.Second)
@@ -71,10 +68,8 @@ const (
 // periodFinder keeps a history of operations until it finds their period. It then reports the steps in that history,
 // and from there on needs only watch for one token.
 type periodFinder struct {
-	tokens []token
-	// offsets holds each token's start, from the latest mark.
-	offsets      []uint32
-	marks        []mark
+	tokens       []token
+	journal      journal
 	hasOptimizer bool
 	nextSearch   int64
 	searchedLen  int
@@ -85,13 +80,6 @@ type periodFinder struct {
 	sinceAnchor int32
 	// soughtOptimizer is set while an optimizer has been seen and no period has been found for it.
 	soughtOptimizer bool
-}
-
-// mark is the time and the tally at the start of one token in the history.
-type mark struct {
-	position int
-	moment   int64
-	tally    Tally
 }
 
 func (f *periodFinder) observe(steps *stepTracker, op operation, r *activity.Record, tally *Tally) {
@@ -116,21 +104,18 @@ func (f *periodFinder) observe(steps *stepTracker, op operation, r *activity.Rec
 		f.rest--
 		return
 	}
-	if len(f.marks) == 0 || r.Start-f.marks[len(f.marks)-1].moment >= markEvery {
-		f.marks = append(f.marks, mark{len(f.tokens), r.Start, *tally})
-	}
+	f.journal.add(r.Start, tally)
 	f.hasOptimizer = f.hasOptimizer || op.class == activity.Optimizer && r.Graph == 0
 	f.tokens = append(f.tokens, op.token)
-	f.offsets = append(f.offsets, uint32(r.Start-f.marks[len(f.marks)-1].moment))
 
 	switch {
-	case len(f.tokens) == maxTokens || len(f.marks) == maxMarks:
+	case len(f.tokens) == maxTokens || len(f.journal.marks) == maxMarks:
 		if f.search(steps, historyFull); f.found == nil {
 			f.pause = min(maxRest, 2*f.pause+len(f.tokens)/8)
 			f.rest = f.pause - len(f.tokens)/8
 			f.forget()
 		}
-	case !f.hasOptimizer && r.Start-f.marks[0].moment < optimizerWait:
+	case !f.hasOptimizer && r.Start-f.journal.marks[0].moment < optimizerWait:
 	case r.Start >= f.nextSearch && len(f.tokens) > f.searchedLen+f.searchedLen/8:
 		f.nextSearch, f.searchedLen = r.Start+searchEvery, len(f.tokens)
 		f.search(steps, timePassed)
@@ -138,7 +123,7 @@ func (f *periodFinder) observe(steps *stepTracker, op operation, r *activity.Rec
 }
 
 func (f *periodFinder) forget() {
-	f.tokens, f.offsets, f.marks, f.searchedLen, f.hasOptimizer = nil, nil, nil, 0, false
+	f.tokens, f.journal, f.searchedLen, f.hasOptimizer = nil, journal{}, 0, false
 }
 
 // occasion is why a search is made.
@@ -155,22 +140,20 @@ func (f *periodFinder) search(steps *stepTracker, why occasion) {
 	if len(f.tokens) == 0 {
 		return
 	}
-	quarter := (3*f.marks[0].tally.Times.Busy() + f.marks[len(f.marks)-1].tally.Times.Busy()) / 4
-	quarterMark := sort.Search(len(f.marks), func(i int) bool { return f.marks[i].tally.Times.Busy() >= quarter })
-	h := history{tokens: f.tokens, describe: steps.describe, startOf: func(i int32) int64 { moment, _ := f.at(i); return moment }}
-	p := h.findPeriod(f.marks[quarterMark].position)
+	h := history{tokens: f.tokens, describe: steps.describe, startOf: f.journal.startOf}
+	p := h.findPeriod(f.journal.busyQuarter())
 	if p == nil || p.insideStep && why != historyFull {
 		return
 	}
 	if !p.byOptimizer && why == timePassed {
-		begun, _ := f.at(p.onsets[0])
-		if now, _ := f.at(int32(len(f.tokens) - 1)); f.soughtOptimizer || now-begun < optimizerWait {
+		lasted := f.journal.startOf(int32(len(f.tokens)-1)) - f.journal.startOf(p.onsets[0])
+		if f.soughtOptimizer || lasted < optimizerWait {
 			return
 		}
 	}
 	steps.restart(p.describe(steps.describe(p.anchor).name))
 	for _, position := range p.onsets {
-		steps.boundary(f.at(position))
+		steps.boundary(f.journal.at(position))
 	}
 	for f.sinceAnchor = 0; f.tokens[len(f.tokens)-1-int(f.sinceAnchor)] != p.anchor; {
 		f.sinceAnchor++
@@ -179,12 +162,6 @@ func (f *periodFinder) search(steps *stepTracker, why occasion) {
 	f.found, f.pause = p, 0
 	f.soughtOptimizer = f.soughtOptimizer && !p.byOptimizer
 	f.forget()
-}
-
-// at returns the start of a token in the history, and the tally shortly before it.
-func (f *periodFinder) at(position int32) (int64, *Tally) {
-	m := &f.marks[sort.Search(len(f.marks), func(i int) bool { return f.marks[i].position > int(position) })-1]
-	return m.moment + int64(f.offsets[position]), &m.tally
 }
 
 func (p *period) describe(anchor string) string {

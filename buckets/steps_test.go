@@ -59,7 +59,11 @@ func TestStepsAreCountedInEveryKindOfLoop(t *testing.T) {
 					loop.step(j, i)
 				}
 				reported := 0
-				s := j.snapshot(buckets.Config{OnStep: func(uint16, buckets.Step) { reported++ }}, true).Devices[0].Steps
+				s := j.snapshot(buckets.Config{OnStep: func(_ uint16, s buckets.Step) {
+					if reported++; s.Times.Wall() != s.End-s.Start {
+						t.Fatalf("the states of %+v do not add up", s)
+					}
+				}}, true).Devices[0].Steps
 				if s.Count != uint64(steps) || reported != steps-1 || !strings.Contains(s.Period, loop.period) || s.SlowCount != 0 {
 					t.Errorf("%d steps, %d reported, %d slow, of %q", s.Count, reported, s.SlowCount, s.Period)
 				}
