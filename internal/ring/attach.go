@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"time"
 	"unsafe"
 
+	"github.com/gpuspan/gpuspan/activity"
 	"golang.org/x/sys/unix"
 )
 
@@ -104,6 +106,15 @@ func mapRing(fd int) ([]byte, error) {
 		return nil, fmt.Errorf("it has %d bytes, and a ring has %d", file.Size, size)
 	}
 	return unix.Mmap(fd, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+}
+
+// forget takes the pages of some records out of the agent's resident memory. The ring keeps them, and their content.
+func forget(memory []byte, from, to uint64) {
+	page := uint64(os.Getpagesize())
+	offset := func(record uint64) uint64 {
+		return (uint64(unsafe.Offsetof(layout{}.records)) + record*uint64(unsafe.Sizeof(activity.Record{}))) / page * page
+	}
+	_ = unix.Madvise(memory[offset(from):offset(to)], unix.MADV_DONTNEED)
 }
 
 // asLayout views mapped memory as a ring.

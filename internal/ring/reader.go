@@ -15,11 +15,15 @@ import (
 const (
 	// batchRecords keeps a batch in the CPU's cache on its way through the agent.
 	batchRecords = 4096
+	// forgetRecords is how much of the ring is read before its pages are let go.
+	forgetRecords = 4 * batchRecords
 	// The ring is polled, so that the workload never makes a system call for us. At a million records a second it
 	// fills in 260 ms.
 	busyPoll  = 25 * time.Millisecond
 	quietPoll = 100 * time.Millisecond
 )
+
+var started = time.Now()
 
 // Reader is the activity.Source of one process. Only Stop and SetPaused may be called while Next runs.
 type Reader struct {
@@ -85,11 +89,12 @@ func (r *Reader) Next(b *activity.Batch) error {
 }
 
 func (r *Reader) awaitRound(b *activity.Batch) {
-	if r.round > batchRecords {
-		r.timer.Reset(busyPoll)
-	} else {
-		r.timer.Reset(quietPoll)
+	interval := busyPoll
+	if r.round <= batchRecords {
+		interval = quietPoll
 	}
+	// All readers wake together, since waking costs more than reading a quiet ring.
+	r.timer.Reset(interval - time.Since(started)%interval)
 	select {
 	case <-r.timer.C:
 		r.final = r.ring.finished.Load() != 0
@@ -139,6 +144,9 @@ func (r *Reader) readRecords(b *activity.Batch) {
 	}
 	r.tail += count
 	r.ring.tail.Store(r.tail)
+	if next := (from + count) / forgetRecords; next > from/forgetRecords {
+		forget(r.memory, (next-1)*forgetRecords, next*forgetRecords)
+	}
 	if r.final && r.tail == r.head {
 		b.Records = r.looks.release(b.Records, func(*look) bool { return true })
 	}
