@@ -176,7 +176,7 @@ var metrics = []metric{
 		help: "Share of time at stake in each finding. It drops to zero when the finding goes, and then ends.",
 		read: func(r *reading) {
 			var kinds []string
-			for _, f := range findings.Of(r.snapshot, r.device) {
+			for _, f := range findings.Of(r.device) {
 				if !slices.Contains(kinds, f.Kind) {
 					kinds = append(kinds, f.Kind)
 					r.value(int64(f.Share*1e9), f.Kind)

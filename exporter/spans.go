@@ -43,7 +43,7 @@ func (s span) standing(snapshot *buckets.Snapshot, d *buckets.Device) {
 	for reason, n := range snapshot.Lost {
 		s.count("records.lost."+activity.Reason(reason).String(), n)
 	}
-	for i, f := range findings.Of(snapshot, d) {
+	for i, f := range findings.Of(d) {
 		s.text(fmt.Sprint("finding.", i+1), f.Text)
 	}
 }

@@ -96,7 +96,7 @@ func TestRecordedFaultsAreNamedFirstAndSized(t *testing.T) {
 		"checks/faults-slow-step": {kind: "slow_steps", ns: 503369695},
 		"stall":                   {kind: "stall", ns: 60002876584},
 	} {
-		found := findings.Of(nil, recordedDevice(t, name))
+		found := findings.Of(recordedDevice(t, name))
 		switch {
 		case len(found) == 0 || found[0].Kind != want.kind:
 			t.Errorf("%s: found %+v", name, found)
@@ -106,7 +106,7 @@ func TestRecordedFaultsAreNamedFirstAndSized(t *testing.T) {
 			within(t, name, float64(found[0].Ns), want.ns, 0.1)
 		}
 	}
-	if found := findings.Of(nil, recordedDevice(t, "gpt")); len(found) > 0 {
+	if found := findings.Of(recordedDevice(t, "gpt")); len(found) > 0 {
 		t.Errorf("a healthy run has %+v", found)
 	}
 }

@@ -157,7 +157,7 @@ func (s *Server) processes(w http.ResponseWriter, _ *http.Request, caller Caller
 		p := Process{Snapshot: *snapshot}
 		for i := range snapshot.Devices {
 			d := &snapshot.Devices[i]
-			p.Findings = append(p.Findings, findings.Of(snapshot, d))
+			p.Findings = append(p.Findings, findings.Of(d))
 			for k := range d.Kernels {
 				d.Kernels[k].Symbol, d.Kernels[k].Durations = "", buckets.Histogram{}
 			}

@@ -136,10 +136,7 @@ func (r *Run) working() []*gpu {
 	return gpus
 }
 
-func (g *gpu) busy() int64 {
-	times := &g.device.Active
-	return times.Wall() - times.State[buckets.Idle] - times.State[buckets.Unobserved]
-}
+func (g *gpu) busy() int64 { return g.device.Active.Busy() }
 
 // rank takes a process outside a job for rank 0, so that one GPU can be compared with many.
 func (g *gpu) rank() int {

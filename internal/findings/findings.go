@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/dustin/go-humanize"
 	"github.com/gpuspan/gpuspan/buckets"
 	"github.com/gpuspan/gpuspan/internal/text"
 )
@@ -34,7 +33,7 @@ var Kinds = func() (kinds []string) {
 const maxFindings = 5
 
 // Of returns the device's findings, most time first. A healthy run has none.
-func Of(_ *buckets.Snapshot, d *buckets.Device) []Finding {
+func Of(d *buckets.Device) []Finding {
 	e := evidenceOf(d)
 	var found []Finding
 	for _, r := range rules {
@@ -77,15 +76,13 @@ func evidenceOf(d *buckets.Device) *evidence {
 func (e *evidence) howOften(count uint64) string {
 	switch {
 	case e.steps > 0 && count >= e.steps:
-		return comma((count+e.steps/2)/e.steps) + " a step"
+		return text.Count((count+e.steps/2)/e.steps) + " a step"
 	case e.steps > 0:
-		return comma(count) + " in " + comma(e.steps) + " steps"
+		return text.Count(count) + " in " + text.Count(e.steps) + " steps"
 	default:
-		return comma(count) + " in all"
+		return text.Count(count) + " in all"
 	}
 }
-
-func comma(n uint64) string { return humanize.Comma(int64(n)) }
 
 // gaps words the idle gaps of one cause.
 func (e *evidence) gaps(cause buckets.Cause) string {

@@ -32,7 +32,7 @@ func idle(t *buckets.Tally, cause buckets.Cause, gaps uint64, ns int64) {
 
 func TestStartUpAndOrdinaryGapsAreNoFinding(t *testing.T) {
 	d := loop(func(t *buckets.Tally) { idle(t, buckets.Queued, 40000, 60*ms); idle(t, buckets.AfterSync, 100, 20*ms) })
-	if found := findings.Of(nil, d); len(found) != 0 {
+	if found := findings.Of(d); len(found) != 0 {
 		t.Errorf("found %+v", found)
 	}
 }
@@ -51,7 +51,7 @@ func TestEachFaultIsWordedWithItsEvidence(t *testing.T) {
 		},
 		"25.0% of the time the GPU only copies": func(t *buckets.Tally) { t.Times.State[buckets.Memory] = 1000 * ms },
 	} {
-		if found := findings.Of(nil, loop(fault)); len(found) != 1 || !strings.HasPrefix(found[0].Text, want) {
+		if found := findings.Of(loop(fault)); len(found) != 1 || !strings.HasPrefix(found[0].Text, want) {
 			t.Errorf("found %+v, want %q", found, want)
 		}
 	}
@@ -66,7 +66,7 @@ func TestAtMostFiveAreRankedByTime(t *testing.T) {
 		t.Pageable = buckets.Total{Count: 1, Ns: 2000 * ms}
 	})
 	var kinds []string
-	for _, f := range findings.Of(nil, d) {
+	for _, f := range findings.Of(d) {
 		kinds = append(kinds, f.Kind)
 	}
 	if got := strings.Join(kinds, " "); got != "queued sync host_busy communication launch_bound" {
@@ -81,7 +81,7 @@ func TestAStallIsNotAlsoASlowStep(t *testing.T) {
 	slow.State[buckets.Unobserved], slow.Unobserved[activity.Stalled] = 60_000*ms, 60_000*ms
 	d.Active.Add(slow)
 	d.StallCount, d.Stalls = 1, []buckets.Stall{{End: 60_000 * ms, Stuck: "spin", LastFinished: "tick"}}
-	if found := findings.Of(nil, d); len(found) != 1 || found[0].Ns != 60_000*ms || !strings.Contains(found[0].Text, "in spin; the last work to finish was tick") {
+	if found := findings.Of(d); len(found) != 1 || found[0].Ns != 60_000*ms || !strings.Contains(found[0].Text, "in spin; the last work to finish was tick") {
 		t.Errorf("found %+v", found)
 	}
 }

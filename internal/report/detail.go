@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/gpuspan/gpuspan/internal/text"
 )
 
@@ -42,13 +40,11 @@ func phrase(key string) string { return cmp.Or(phrases[key], words(key)) }
 
 func words(key string) string { return strings.ReplaceAll(key, "_", " ") }
 
-func count(n uint64) string { return humanize.Comma(int64(n)) }
-
 func counted(n uint64, noun string) string {
 	if n != 1 {
 		noun += "s"
 	}
-	return count(n) + " " + noun
+	return text.Count(n) + " " + noun
 }
 
 // marked puts the sign of an estimate before a figure.
@@ -75,7 +71,7 @@ func largestFirst[V int64 | uint64](m map[string]V) []string {
 // top returns the first n of a list, and a heading that says if there are more.
 func top[T any](heading string, list []T, n int) (string, []T) {
 	if len(list) > n {
-		return fmt.Sprintf("%s (top %d of %s)", heading, n, count(uint64(len(list)))), list[:n]
+		return fmt.Sprintf("%s (top %d of %s)", heading, n, text.Count(uint64(len(list)))), list[:n]
 	}
 	return heading, list
 }
@@ -177,7 +173,7 @@ func (d *Device) kernelRow(name string, ns int64, n uint64, estimated bool) []st
 	if ns > 0 { // A kernel that never finished has no time.
 		took, share = text.Duration(ns), text.Percent(ns, d.KernelNs)
 	}
-	return []string{name, marked(estimated, took), marked(d.Estimated, share), marked(estimated, count(n))}
+	return []string{name, marked(estimated, took), marked(d.Estimated, share), marked(estimated, text.Count(n))}
 }
 
 func (d *Device) writeKernels(p *page) {
@@ -222,7 +218,7 @@ func (d *Device) writeMemory(p *page) {
 			}
 		}
 		if t.Count > 0 {
-			rows = append(rows, []string{name, text.Duration(t.TotalNs), count(t.Count), size, bandwidth})
+			rows = append(rows, []string{name, text.Duration(t.TotalNs), text.Count(t.Count), size, bandwidth})
 		}
 	}
 	for _, c := range d.Copies {
@@ -244,10 +240,10 @@ func (d *Device) writeGraphs(p *page) {
 	for _, g := range graphs {
 		kernels := unknown
 		if g.Kernels > 0 {
-			kernels = count(uint64(g.Kernels))
+			kernels = text.Count(uint64(g.Kernels))
 		}
 		rows = append(rows, []string{
-			g.Name, text.Duration(g.TotalNs), count(g.Replays), mean(g.TotalNs, g.Replays), kernels, count(g.LookedInto),
+			g.Name, text.Duration(g.TotalNs), text.Count(g.Replays), mean(g.TotalNs, g.Replays), kernels, text.Count(g.LookedInto),
 		})
 	}
 	p.table("lrrrrr", rows)
@@ -260,7 +256,7 @@ func (d *Device) writeRanges(p *page) {
 	heading, ranges := top("Ranges", d.Ranges, shownRanges)
 	rows := [][]string{{heading, "GPU time", "host time", "count", "GPU mean"}}
 	for _, r := range ranges {
-		rows = append(rows, []string{r.Name, text.Duration(r.GPUNs), text.Duration(r.HostNs), count(r.Count), mean(r.GPUNs, r.Count)})
+		rows = append(rows, []string{r.Name, text.Duration(r.GPUNs), text.Duration(r.HostNs), text.Count(r.Count), mean(r.GPUNs, r.Count)})
 	}
 	p.table("lrrrr", rows)
 }

@@ -133,7 +133,7 @@ func newDevice(s *buckets.Snapshot, d *buckets.Device) Device {
 		Stalls: each(d.Stalls, func(s *buckets.Stall) Stall {
 			return Stall{Stuck: s.Stuck, LastFinished: s.LastFinished, StartNs: s.Start, DurationNs: s.End - s.Start, Ongoing: s.Ongoing}
 		}),
-		Findings: each(findings.Of(s, d), func(f *findings.Finding) Finding {
+		Findings: each(findings.Of(d), func(f *findings.Finding) Finding {
 			return Finding{Kind: f.Kind, Text: f.Text, Ns: f.Ns, Share: f.Share}
 		}),
 	}

@@ -131,7 +131,7 @@ func (r *Report) writeOverview(p *page) {
 
 func writeRest(p *page, n int) {
 	if n > 0 {
-		p.paragraph(indent, "and "+count(uint64(n))+" more, which --json lists")
+		p.paragraph(indent, "and "+text.Count(uint64(n))+" more, which --json lists")
 	}
 }
 
@@ -230,7 +230,7 @@ func (r *Report) writeFindings(p *page) {
 	for _, k := range kinds {
 		subject := r.subject(k.entry)
 		if k.count > 1 {
-			subject = fmt.Sprintf("%s (worst of %s): ", r.label(k.entry), count(uint64(k.count)))
+			subject = fmt.Sprintf("%s (worst of %s): ", r.label(k.entry), text.Count(uint64(k.count)))
 		}
 		sentences = append(sentences, subject+k.worst.Text)
 	}

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
 )
 
 // Printable returns s with everything that could steer a terminal spelled out as in Go source: control characters,
@@ -86,3 +88,6 @@ func scaled(value float64, units []unit) string {
 	}
 	return fmt.Sprintf("%.*f %s", decimals, value, u.name)
 }
+
+// Count writes a number of things, with commas.
+func Count(n uint64) string { return humanize.Comma(int64(n)) }

@@ -5,7 +5,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/dustin/go-humanize"
 	"github.com/gdamore/tcell/v2"
 	"github.com/mattn/go-runewidth"
 
@@ -144,7 +143,7 @@ func details(r *row, width, height, fewestKernels int) []line {
 		lost += n
 	}
 	if lost > 0 {
-		add("lost", alarm, humanize.Comma(int64(lost))+" records")
+		add("lost", alarm, text.Count(lost)+" records")
 	}
 	for _, f := range r.findings {
 		add("finding", plain.Foreground(tcell.ColorOlive), f.Text)
@@ -175,7 +174,7 @@ func describeSteps(s *buckets.Steps) string {
 		return "none has ended yet; a step is " + s.Period
 	}
 	return fmt.Sprintf("median %s; %s so far, %s slow; a step is %s", text.Duration(s.Median),
-		humanize.Comma(int64(s.Count)), humanize.Comma(int64(s.SlowCount)), s.Period)
+		text.Count(s.Count), text.Count(s.SlowCount), s.Period)
 }
 
 func kernelTable(r *row, width, most int) []line {
@@ -186,7 +185,7 @@ func kernelTable(r *row, width, most int) []line {
 	lines := []line{{styled(bold, format+"KERNEL", "TIME", "MEAN", "RUNS", "CLASS")}}
 	for _, k := range r.kernels[:min(len(r.kernels), most)] {
 		figures := styled(plain, format, text.Percent(k.Ns, r.times.Wall()), text.Duration(k.Ns/int64(max(k.Count, 1))),
-			humanize.Comma(int64(k.Count)), k.Class)
+			text.Count(k.Count), k.Class)
 		note := ""
 		if k.Estimated() {
 			note = " (estimated)"
